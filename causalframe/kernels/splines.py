@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..core.arrays import Array
-from ..kernels.compile import kernel
+from .compile import kernel
 
 ONE = 1023 << 52  # The bits of 1.0.
 SHIFT = 46  # Keeping six bits of the mantissa gives 64 bins per doubling.

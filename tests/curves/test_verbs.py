@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import binomtest
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
@@ -106,6 +107,27 @@ def test_a_binary_outcome_stays_within_zero_and_one(model):
     for table in (result.table, result.adjust("simultaneous").table):
         ordered = table[["ci_low", "estimate", "ci_high"]].to_numpy()
         assert (np.diff(ordered, prepend=0, append=1) >= 0).all()
+
+
+@quiet()
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_level_without_events_gets_the_exact_binomial_bound(flipped):
+    data = shops().assign(sale=lambda d: ((d["visits"] > 0) & (d["plan"] != "none")) ^ flipped)
+    found = data.causal.zmean(x="plan", y="sale").table.iloc[0]
+    exact = binomtest(flipped * found["n"], found["n"]).proportion_ci()
+    assert [found["ci_low"], found["ci_high"]] == pytest.approx(list(exact), abs=1e-4)
+
+
+@pytest.mark.parametrize(("y", "far"), [("visits", np.inf), ("sale", 1)])
+def test_a_one_sided_band_is_one_end_of_a_two_sided_one(y, far):
+    data, roles = shops(), CURVE | {"y": y, "at": [-1, 0, 1]}
+    lower, both = data.causal.zmean(**roles, alternative="greater"), data.causal.zmean(**roles, level=0.9)
+    assert_allclose(lower.table["ci_low"], both.table["ci_low"])
+    assert (lower.table["ci_high"] == far).all()
+    assert lower.contrast(1, 0).p_value == pytest.approx(both.contrast(1, 0).p_value / 2)
+    joint = [result.adjust().table["ci_low"] for result in (data.causal.zmean(**roles), lower)]
+    assert ((joint[0] < joint[1]) & (joint[1] < lower.table["ci_low"])).all()
+    assert lower.plot().collections[0].get_paths()[0].vertices[:, 1].max() == lower.table["estimate"].max()
 
 
 def test_a_simultaneous_band_is_wider_and_seeded():

@@ -11,7 +11,6 @@ import pandas as pd
 from ...core.arrays import Array
 from ...core.spec import Name, Names, choose
 from ...inference.intervals import t_tail, wald
-from ...linear.glm import expit
 from ...plots.curve import Histogram, Labels, curves
 from ...results.effects import Effects
 
@@ -42,10 +41,9 @@ class Curve(Effects):
         choose("method", method, ["simultaneous"])
         known = np.flatnonzero(self._values["std_error"] > 0)
         correlation = self.covariance.take(known).scale(1 / self._values["std_error"][known])
-        largest = np.concatenate(
-            [abs(block).max(axis=0) for block in correlation.draws(self.draws, self.seed)]
-        )
-        alpha = 2 * t_tail(np.inf, np.quantile(largest, self.level))
+        blocks = correlation.draws(self.draws, self.seed)
+        largest = np.concatenate([(abs(one) if self._sides == 2 else one).max(axis=0) for one in blocks])
+        alpha = self._sides * t_tail(np.inf, np.quantile(largest, self.level))
         return replace(
             self, joint_level=1 - float(np.clip(alpha, (1 - self.level) / len(known), 1 - self.level))
         )
@@ -71,28 +69,45 @@ class Curve(Effects):
         band = shown._band() + ("" if method == "splines" else ", omitting model bias")
         labels = Labels(self.story.title, self.cause, outcome, band, self.continuous)
         table = shown.table.droplevel(["method", "outcome"])
+        if self._sides == 1:  # The open side is shaded only as far as the estimate.
+            table["ci_high" if self.alternative == "greater" else "ci_low"] = table["estimate"]
         return curves(
             table if naive else table.drop(columns="unadjusted"), self.histograms, labels, kind, ax, options
         )
 
     @cached_property
     def _values(self) -> dict[str, Array]:
-        """A binary outcome's band is formed on the log odds, so that it stays within 0 and 1."""
         values = Effects._values.func(self)  # type: ignore[attr-defined]
-        centre, error = values["estimate"], values["std_error"]
-        if self.binary:
-            share = centre.clip(1e-9, 1 - 1e-9)
-            centre, error = np.log(share / (1 - share)), error / (share * (1 - share))
-        low, high, _ = wald(centre, error, values["dof"], self.joint_level or self.level)
-        if self.binary:
-            low, high = (
-                np.minimum(expit(low), values["estimate"]),
-                np.maximum(expit(high), values["estimate"]),
-            )
+        figures = values["estimate"], values["std_error"], values["dof"], self.joint_level or self.level
+        low, high = (
+            self._shares_band(*figures, values["n"]) if self.binary else wald(*figures, self.alternative)[:2]
+        )
         return values | {"ci_low": low, "ci_high": high, "supported": values["supported"] == 1}
 
+    def _shares_band(self, share: Array, error: Array, dof: Array, level: float, n: Array) -> Array:
+        """Return a binary outcome's band, formed on the log odds so that it stays within 0 and 1.
+
+        The residuals of a level whose rows all have one outcome show no noise, so it gets the exact binomial
+        bound for its independent rows or clusters.
+        """
+        from scipy.special import expit, logit
+
+        inner = share.clip(1e-9, 1 - 1e-9)
+        low, high = expit(wald(logit(inner), error / (inner * (1 - inner)), dof, level, self.alternative)[:2])
+        if not self.continuous:
+            bound = ((1 - level) / self._sides) ** (1 / (dof + 1))
+            never, always = n * share < 0.5, n * (1 - share) < 0.5
+            low = np.select([never, always], [0 * low, np.minimum(low, bound)], low)
+            high = np.select([never, always], [np.maximum(high, 1 - bound), np.ceil(high)], high)
+        return np.array([np.minimum(low, share), np.maximum(high, share)])
+
+    @property
+    def _sides(self) -> int:
+        return 2 if self.alternative == "two-sided" else 1
+
     def _band(self) -> str:
-        return f"{100 * self.level:g}% {'simultaneous ' if self.joint_level else ''}band"
+        kind = "simultaneous " * bool(self.joint_level) + "one-sided " * (self._sides == 1)
+        return f"{100 * self.level:g}% {kind}band"
 
     def _sentence(self) -> str:
         if len(self.index) == 1:

@@ -46,6 +46,7 @@ def zmean(
     graph: Any = None,
     draws: int | None = None,
     level: float = 0.95,
+    alternative: str = "two-sided",
     seed: int = 0,
 ) -> Curve:
     """Estimate E[y | do(x)]: the mean of y if every row's x were set to a value.
@@ -68,6 +69,7 @@ def zmean(
         draws: Bootstrap draws: 1,000, or 100 where each refits a ``model``. The default model's pointwise
             band is the exact limit of its draws, so only its simultaneous band depends on them.
         level: The band's coverage.
+        alternative: ``"greater"`` or ``"less"`` makes the band, and the tests of ``contrast``, one-sided.
         seed: For the draws, and for a model that has none of its own.
 
     Example:
@@ -100,6 +102,7 @@ def zmean(
         term="x" if x in ("method", "outcome") else str(x),
         result=Curve,
         level=level,
+        alternative=alternative,
         cause=x,
         continuous=continuous,
         binary=bool(sample.census.y.binary[0]),
