@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from ...core.errors import DataError
 from ...core.spec import Name, Names, as_list, choose
 from ..weighting.propensity import Propensity
@@ -30,6 +32,7 @@ class Options:
         choose("algorithm", self.algorithm, ["greedy", "optimal"])
         choose("order", self.order, ["largest", "smallest", "data"])
         choose("replace", self.replace, [True, False])
+        choose("bias_adjust", self.bias_adjust, [True, False])
         if not isinstance(self.k, Integral) or self.k < 1:
             raise DataError(f"k={self.k!r} must be a whole number of matches, at least 1.")
         if self.caliper is not None and not (isinstance(self.caliper, Real) and self.caliper > 0):
@@ -42,6 +45,13 @@ class Options:
             raise DataError(f"distance={self.distance!r} uses no propensity without a caliper. Leave it out.")
         if self.cutpoints is not None and self.distance != "coarsened":
             raise DataError('cutpoints are for distance="coarsened". Use that, or leave them out.')
+        if self.cutpoints is not None and not (
+            isinstance(self.cutpoints, Mapping) and all(map(_are_cuts, self.cutpoints.values()))
+        ):
+            raise DataError(
+                f"cutpoints={self.cutpoints!r} must map each covariate to its number of bins or to their "
+                'inner edges, as in {"age": 5, "income": [20_000, 50_000]}.'
+            )
         if self.order != "largest" and (self.replace or self.algorithm == "optimal"):
             raise DataError("order matters only to greedy matching with replace=False. Leave it out.")
         Propensity.of(self.propensity)
@@ -77,3 +87,9 @@ class Options:
         said += f", {'with' if self.replace else 'without'} replacement"
         said += f", exactly on {' and '.join(map(str, self.codes.values()))}" * bool(self.codes)
         return said + f", within {self.caliper} SD of the logit" * (self.caliper is not None)
+
+
+def _are_cuts(cuts: Any) -> bool:
+    if np.ndim(cuts) == 0:
+        return isinstance(cuts, Integral) and int(cuts) >= 1
+    return all(isinstance(edge, Real) and not np.isnan(float(edge)) for edge in cuts)
