@@ -134,6 +134,13 @@ def test_placebos_and_leave_one_out_are_refits():
     )
 
 
+def test_twin_donors_add_no_precision():
+    frame = cities()
+    doubled = synth(pd.concat([frame, frame.query("unit > 0").eval("unit = unit + 100")]))
+    figures = ["estimate", "std_error", "p_value", "dof"]
+    assert doubled.table[figures].to_numpy() == pytest.approx(synth(frame).table[figures].to_numpy())
+
+
 def test_what_is_left_out_is_reported():
     frame = cities(starts=(22, 0))
     holed = frame.query("not (unit == 5 and period == 3) and not (unit < 2 and period == 7)")
@@ -165,6 +172,7 @@ def test_a_unit_outside_the_donors_range_is_flagged():
         (lambda f: f.assign(on=f.unit == 0), {}, "0 usable treated"),
         (lambda f: f.assign(on=f.on * (1 + f.period % 2)), {}, "on or off"),
         (lambda f: f.assign(y=1.0), {}, "constant"),
+        (lambda f: f.assign(y=f.period + f.on), {}, "donors that differ"),
         (lambda f: f, {"method": "sc"}, "'scm', 'sdid'"),
         (lambda f: f, {"placebos": 1}, "at least 20"),
     ],
@@ -179,6 +187,8 @@ def test_segments_are_fitted_as_if_alone():
     result = synth(pd.concat(parts, names=["region"]).reset_index(0), by="region")
     assert result.table[1:].to_numpy() == pytest.approx(synth(parts["south"]).table.to_numpy())
     assert result.weights.groupby("region").sum().tolist() == pytest.approx([1, 1])
+    path = result.plot("path", segment="south").lines[0].get_ydata()
+    assert path == pytest.approx(parts["south"].query("unit == 0")["y"].to_numpy())
 
 
 @pytest.mark.parametrize("starts", [(22,), (20, 25)])
@@ -188,3 +198,10 @@ def test_plots_show_labels_as_typed(starts, kind, xlabel):
     ax = synth(frame.assign(unit=[f"$_{unit}^$" for unit in frame["unit"]]), placebos=20).plot(kind)
     ax.figure.canvas.draw()
     assert ax.get_xlabel() == xlabel and ax.get_title() and ax.has_data()
+
+
+def test_large_outcomes_are_written_in_full():
+    ax = synth(cities().eval("y = 5e6 + 1e5 * y")).plot()
+    ax.figure.canvas.draw()
+    assert not ax.yaxis.get_offset_text().get_text()
+    assert "5,000,000" in [label.get_text() for label in ax.get_yticklabels()]

@@ -16,17 +16,11 @@ from ...data.source import Source
 from ...plots.series import gap_plot, path_plot, weights_plot
 from ...results.effects import Story
 from ..driver import run
-from ..report import report
+from ..report import report, with_part_plots
 from ..tables import TabledEffects, TabledFit, join_tables
 from ..verb import verb
 from .panel import Panel
-from .placebo import (
-    Comparison,
-    Estimator,
-    placebo_error,
-    rank_p_value,
-    run_placebos,
-)
+from .placebo import Comparison, Estimator, placebo_error, rank_p_value, run_placebos
 from .weights import synthetic_control, synthetic_did
 
 ESTIMATORS = {"scm": synthetic_control, "sdid": synthetic_did}
@@ -127,18 +121,25 @@ def synth(
         f"{'level with' if method == 'scm' else 'parallel to'} its synthetic path, with no spillover.",
         arms[0],
     )
-    tables = join_tables(sample.layout, found)
     return report(
-        sample, {method: found}, story, result=Synth, tables=tables, level=level, alternative=alternative
+        sample,
+        {method: with_part_plots(sample.layout, found)},
+        story,
+        result=Synth,
+        tables=join_tables(sample.layout, found),
+        default_plot="effects" if sample.layout.by else None,
+        level=level,
+        alternative=alternative,
     )
 
 
 def _fit(method: str, most: int, alternative: str, seed: int, sample: Sample) -> TabledFit:
     panel, estimator, outcome = Panel.read(sample), ESTIMATORS[method], sample.layout.outcomes[0]
     actual = Comparison.of(estimator, panel.treated, panel.starts, panel.donors)
-    placebos = run_placebos(estimator, panel.starts, panel.donors, most, seed)
+    distinct = panel.distinct_donors
+    placebos = run_placebos(estimator, panel.starts, distinct, most, seed)
     tiny = 1e-14 * panel.donors.var()
-    error = placebo_error(actual, placebos, len(panel.donors), tiny)
+    error = placebo_error(actual, placebos, len(distinct), tiny)
     tables = _tables(panel, estimator, actual, placebos)
     untreated = actual.shares @ [cohort.synthetic[-len(cohort.after) :].mean() for cohort in actual.cohorts]
     columns = {"control_mean": untreated + panel.origin, "n": panel.treated.size + panel.donors.size}
@@ -166,9 +167,9 @@ def _fit(method: str, most: int, alternative: str, seed: int, sample: Sample) ->
         values=np.array([[actual.estimate]]),
         covariance=np.array([[error**2]]),
         terms=sample.layout.arms.tolist()[1:],
-        dof=min(len(placebos), len(panel.donors) - 1),
+        dof=min(len(placebos), len(distinct) - 1),
         columns=columns,
-        checks=[*checks, _placebo_check(len(placebos), len(panel.donors), columns.get("p_value"))],
+        checks=[*checks, _placebo_check(len(placebos), len(distinct), columns.get("p_value"))],
         details=details,
         plots={
             "path": partial(path_plot, tables["paths"], outcome, panel.name),
@@ -241,7 +242,7 @@ def _leave_one_out_check(tables: dict[str, pd.DataFrame], actual: Comparison, er
 
 
 def _placebo_check(count: int, n_donors: int, p_value: float | None) -> Check:
-    said = f"The interval rests on {count:,} placebos from {n_donors:,} donors."
+    said = f"The interval rests on {count:,} placebos from {n_donors:,} distinct donors."
     if p_value is not None:
         said += (
             f" The p-value is the treated unit's rank, {round(p_value * (count + 1)):,} of {count + 1:,}, "

@@ -67,14 +67,19 @@ class Panel:
                 f"{LEAST_DONORS} for which it never does, all in the same periods. {_said(excluded)}".strip()
             )
         wide = wide[:, kept]
-        if not np.ptp(wide[donors]):
+        if not np.ptp(wide[donors], axis=0).any():
             raise DataError(
-                f"Outcome {layout.outcomes[0]!r} is constant among the donors, so they can match nothing and "
-                "show no noise. Add donors in which it varies."
+                f"In each period, outcome {layout.outcomes[0]!r} is constant among the donors, so they show "
+                "no noise. Add donors that differ."
             )
         name = str(grid.units[treated][0]) if treated.sum() == 1 else f"{treated.sum():,} treated units"
         block = wide[treated], starts[treated], wide[donors], layout.y_origin[0]
         return cls(*block, grid.units[donors], grid.periods[kept], name, excluded)
+
+    @property
+    def distinct_donors(self) -> Array:
+        """The donors without repeats: as a placebo, a twin is matched perfectly and shows no noise."""
+        return self.donors[~pd.util.hash_pandas_object(pd.DataFrame(self.donors), index=False).duplicated()]
 
     @property
     def checks(self) -> list[Check]:
