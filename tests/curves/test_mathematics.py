@@ -84,7 +84,7 @@ def test_the_curve_is_the_dense_g_formula_and_its_sandwich(outcome, z, monkeypat
 
     def design(x):
         (tile,) = model.basis.tiles(replace(rows, x=np.vstack([np.broadcast_to(x, len(rows)), rows.x[1:]])))
-        return np.vstack([tile.dense, *(np.eye(at.stop - at.start)[:, codes] for at, codes in tile.wide)]).T
+        return np.vstack([tile.dense(), *(np.eye(at.stop - at.start)[:, codes] for at, codes in tile.wide)]).T
 
     def slope(means):
         return means * (1 - means) if outcome == "bought" else np.ones_like(means)
@@ -122,6 +122,23 @@ def test_any_batching_and_order_give_the_same_curve(options, monkeypatch):
     monkeypatch.setattr("causalframe.data.source.block_rows", lambda width: 211)
     monkeypatch.setattr("causalframe.data.sample._HELD_VALUES", 0)
     assert_allclose(data.sort_values("y").causal.zmean(**options).table[FIGURES], expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"x": "x", "y": "y", "z": ["a", "kind", "side", "C(shop)"], "weights": "w"},
+        {"x": "x", "y": "bought", "z": ["kind"], "cluster": "site"},
+        {"x": "kind", "y": "y", "z": ["a", "side"]},
+        {"x": "side", "y": "y"},
+        {"x": "x", "y": "y", "z": ["a", "kind"], "model": "kernel", "draws": 2},
+    ],
+)
+def test_holding_categories_changes_nothing(options, monkeypatch):
+    data = frame(1).assign(side=lambda rows: np.where(rows["week"] % 2, "odd", "even"))
+    expected = data.causal.zmean(**options).table[FIGURES]
+    monkeypatch.setattr("causalframe.estimators.curves.basis.TILE", 100)
+    assert_allclose(data.causal.zmean(**options).table[FIGURES], expected, rtol=1e-9)
 
 
 @given(st.integers(-20, 20), st.integers(-20, 20), st.sampled_from([0, 1e3, -1e6]))

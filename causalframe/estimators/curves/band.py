@@ -10,7 +10,7 @@ from ...core.sums import Largest
 from ...data.sample import Sample
 from ...linear.glm import weighted
 from ...linear.penalised import Ridge, choose_penalty
-from .basis import Columns, sums_by
+from .columns import Columns, sums_by
 from .model import Model, over_tiles
 from .support import Coverage, cover
 
@@ -114,7 +114,7 @@ def _by_row(sample: Sample, model: Model, scores: Scores) -> tuple[_Moments, Arr
 
     def summarise(columns: Columns) -> tuple[_Moments, Coverage]:
         residuals, weights = _residuals(model, columns)
-        leverage = 0 if dense is None else weights * dense.leverage(columns.dense)
+        leverage = 0 if dense is None else weights * dense.leverage(columns.dense())
         residuals /= np.sqrt(np.maximum((1 - leverage) * (1 - shared), 1e-4))
         return _moments(scores(columns, residuals)), cover(model, columns)
 

@@ -1,22 +1,25 @@
 """The columns of the default model. Each is a function of x times a function of the confounders."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import combinations, permutations
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from ...core.arrays import Array, frozen
+from ...core.arrays import Array
 from ...core.limits import COEFFICIENTS, require_at_most, require_memory
 from ...data.batch import Batch
+from ...data.levels import sort_codes
 from ...linear.penalised import Prior
 from ...linear.splines import Spline
+from .columns import ONES, ZEROS, Columns, Recipe
 
 NARROW = 20  # A factor with more levels stays as codes, and interacts only through the index.
 ROOM = 700  # Columns, past which no further family of products is added.
 SPARE_ROOM = 200  # The same for three-way shapes, which only a few confounders can afford.
 TILE = 4096
+CELLS = 64  # The most combinations of held categories, which leaves a batch many rows for each.
 
 Part = dict[int, float]
 """Some columns, and the prior variance of each."""
@@ -49,53 +52,12 @@ class Index(NamedTuple):
     splines: list[Spline]
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The design of a few rows: ``dense`` (d, n), then the levels of the wide factors, as codes."""
-
-    rows: Batch
-    dense: Array
-    wide: list[tuple[slice, Array]]
-
-    def predict(self, coef: Array, first: int | None = None) -> Array:
-        """Return ``coef`` (..., p) times the design, where no dense column past ``first`` counts."""
-        dense = self.dense[:first]
-        found = coef[..., : len(dense)] @ dense
-        for levels, codes in self.wide:
-            found += coef[..., levels][..., codes]
-        return found
-
-    def cross(self, values: Array) -> Array:
-        """Return the sums (r, p) of each column times each row of ``values``."""
-        levels = [sums_by(codes, values, at.stop - at.start) for at, codes in self.wide]
-        return np.hstack([values @ self.dense.T, *levels])
-
-    def gram(self, weights: Array | None) -> Array:
-        """Return the cross-products in the form that ``Ridge`` takes."""
-        scaled = self.dense if weights is None else self.dense * np.sqrt(weights)
-        if not self.wide:
-            return scaled @ scaled.T
-        last, width = self.wide[-1][0], len(scaled)
-        out = np.zeros((last.stop, last.start))
-        out[:width, :width] = scaled @ scaled.T
-        for count, (levels, codes) in enumerate(self.wide, start=1):
-            out[levels, :width] = sums_by(codes, scaled * scaled[0], len(out[levels])).T
-            for others, other in self.wide[:-1][:count]:
-                np.add.at(out[levels, others], (codes, other), 1.0 if weights is None else weights)
-        return out
-
-
-def sums_by(codes: Array, values: Array, size: int) -> Array:
-    """Return the sums (r, size) of each row of ``values`` within each code."""
-    codes = codes.astype(np.intp)
-    return np.array([np.bincount(codes, row, size) for row in values])
-
-
 class Basis:
     """Splines of the numeric confounders, indicators, their products, and x times all of these.
 
     x is the first row of ``Batch.x`` if ``dose`` is its spline, and ``Batch.arm`` if ``dose`` counts its
-    levels. Without an ``index``, x interacts with nothing: that basis serves to fit the index.
+    levels. Without an ``index``, x interacts with nothing: that basis serves to fit the index. The
+    number of ``rows`` decides only how many categories are held.
     """
 
     def __init__(
@@ -103,29 +65,30 @@ class Basis:
         numbers: dict[int, Spline],
         sizes: dict[int, int],
         dose: Spline | int,
+        rows: int,
         index: Index | None = None,
     ) -> None:
         self.dose = dose
         self._columns: list[tuple[int, str, float]] = [(-1, "", 1.0)]
         self._fills: list[tuple[slice, Callable[[Columns, Array], object]]] = []
         self._products: list[tuple[int, int, int]] = []
+        self._categories: list[tuple[list[int], Callable[[Batch], Array]]] = []
 
         z = [self._spline("bends", spline, _number(row)) for row, spline in numbers.items()]
         z += [self._levels("levels", size, _factor(row)) for row, size in sizes.items() if size <= NARROW]
         pairs = self._cross("pairs", [(a.line, b.line) for a, b in combinations(z, 2)], ROOM - 6 * len(z))
         self._cross("bent pairs", [(a.coarse(2), b.line) for a, b in permutations(z, 2)], SPARE_ROOM // 2)
-        self.confounders, among_confounders = len(self._columns), len(self._products)
+        self.confounders = len(self._columns)
         self.z, self.indices = z, [] if index is None else self._indices(index)
         self.features = len(self._columns)
         if isinstance(dose, Spline):
             self.x = self._spline("x", dose, _number(0))
         else:
-            self.x = self._levels("", dose, lambda columns: columns.rows.arm)
+            self.x = self._levels("", dose, lambda rows: rows.arm)
         if index is not None:
             self._interact(pairs)
         self.width = len(self._columns)
-        products = frozen(np.reshape(self._products, (-1, 3)), np.int64)
-        self._z_products, self._x_products = np.split(products, [among_confounders])
+        self._hold(min(CELLS, rows // TILE))
 
         wide = sorted((size, row) for row, size in sizes.items() if size > NARROW)
         self._wide = [(row, _span(self._add("levels", [1.0] * size))) for size, row in wide]
@@ -139,30 +102,57 @@ class Basis:
         self.prior = Prior(*map(np.array, zip(*self._columns, strict=True)))
 
     def tiles(self, batch: Batch) -> Iterator[Columns]:
-        """Yield the design of a batch, a few rows at a time."""
+        """Yield the design of a batch, a few rows at a time, in the order of ``cells``."""
+        size = max(TILE, len(self._columns))
+        for cell in self.cells(batch):
+            place = self._recipe.places(np.array([read(cell)[0] for _, read in self._held]))
+            for start in range(0, len(cell), size):
+                yield self._tile(cell.take(slice(start, start + size)), place)
+
+    def cells(self, batch: Batch) -> Iterator[Batch]:
+        """Yield the rows that share each combination of the held categories."""
+        if not self._held:
+            yield batch
+            return
+        sizes = [len(columns) for columns, _ in self._held]
+        codes = np.ravel_multi_index([read(batch) for _, read in self._held], sizes)
+        starts, order = sort_codes(codes, prod(sizes))
+        yield from (batch.take(rows) for rows in np.split(order, starts[1:-1]) if len(rows))
+
+    def _tile(self, rows: Batch, place: Array) -> Columns:
         from ...kernels.splines import multiply
 
-        size = max(TILE, len(self._columns))
-        for start in range(0, len(batch), size):
-            rows = batch.take(slice(start, start + size))
-            dense = np.empty((self.width, len(rows)))
-            columns = Columns(rows, dense, [(levels, rows.factors[row]) for row, levels in self._wide])
-            dense[0] = 1
-            for span, fill in self._fills:
-                if span.start == self.confounders:
-                    multiply(dense, self._z_products)
-                fill(columns, dense[span])
-            multiply(dense, self._x_products)
-            yield columns
+        distinct = np.empty((self._recipe.place.max() + 1, len(rows)))
+        columns = Columns(rows, distinct, place, [(levels, rows.factors[row]) for row, levels in self._wide])
+        distinct[ZEROS], distinct[ONES] = 0, 1
+        for span, fill in self._fills:
+            if span.start == self.confounders:  # The index needs the confounders' products.
+                multiply(distinct, self._z_products)
+            if (first := self._recipe.place[span.start]) != ONES:
+                fill(columns, distinct[first : first + span.stop - span.start])
+        multiply(distinct, self._x_products)
+        return columns
 
     def at(self, doses: Array) -> tuple[Array, Array]:
         """Set x to each dose: column c then equals ``factor[dose, c]`` times column ``source[c]``."""
         values = self.dose(doses).T if isinstance(self.dose, Spline) else np.eye(self.dose)[doses]
         factor, source = np.ones((len(doses), len(self._columns))), np.arange(len(self._columns))
         factor[:, self.x.columns], source[self.x.columns] = values, 0
-        product, left, right = self._x_products.T
+        products = np.array([each for each in self._products if each[0] >= self.confounders], int)
+        product, left, right = products.reshape(-1, 3).T
         factor[:, product], source[product] = factor[:, left], right
         return factor, source
+
+    def _hold(self, cells: int) -> None:
+        """Hold the largest categories that make no more than these ``cells``."""
+        self._held: list[tuple[list[int], Callable[[Batch], Array]]] = []
+        for columns, read in sorted(self._categories, key=lambda category: -len(category[0])):
+            if len(columns) <= cells:
+                self._held.append((columns, read))
+                cells //= len(columns)
+        self._recipe = recipe = Recipe.of(self.width, self._products, [columns for columns, _ in self._held])
+        among = np.count_nonzero(recipe.products[:, 0] <= recipe.place[: self.confounders].max())
+        self._z_products, self._x_products = np.split(recipe.products, [among])
 
     def _indices(self, index: Index) -> list[Variable]:
         def fitted(row: int) -> Callable[[Columns], Array]:
@@ -195,9 +185,10 @@ class Basis:
         self._fills.append((span, lambda columns, out: spline(read(columns), out)))
         return variable
 
-    def _levels(self, family: str, size: int, read: Callable[[Columns], Array]) -> Variable:
+    def _levels(self, family: str, size: int, read: Callable[[Batch], Array]) -> Variable:
         part, levels = self._add(family, [1.0] * size), np.arange(size, dtype=np.int32)[:, None]
-        self._fills.append((_span(part), lambda columns, out: np.equal(levels, read(columns), out=out)))
+        self._fills.append((_span(part), lambda columns, out: np.equal(levels, read(columns.rows), out=out)))
+        self._categories.append((list(part), read))
         return Variable(part, {})
 
     def _cross(self, family: str, terms: list[tuple[Part, Part]], room: float = np.inf) -> list[Part]:
@@ -222,5 +213,5 @@ def _number(row: int) -> Callable[[Columns], Array]:
     return lambda columns: columns.rows.x[row]
 
 
-def _factor(row: int) -> Callable[[Columns], Array]:
-    return lambda columns: columns.rows.factors[row]
+def _factor(row: int) -> Callable[[Batch], Array]:
+    return lambda rows: rows.factors[row]

@@ -21,7 +21,8 @@ from ...data.sample import Sample
 from ...linear.glm import expit, weighted
 from ...linear.penalised import Equations, Ridge, choose_penalty
 from ...linear.splines import Distribution, Spline
-from .basis import Basis, Columns, Index, sums_by
+from .basis import Basis, Index
+from .columns import Columns
 from .survey import Survey
 
 M = TypeVar("M")
@@ -75,8 +76,8 @@ def fit(sample: Sample, seen: Survey) -> Model:
     dose = len(sample.layout.arms) if seen.x is None else Spline.over(seen.x, min(int(4 * growth), 24))
     bends = max(3, min(int(2.7 * growth), 20, 150 // max(len(seen.numbers), 1)))
     splines = {row: Spline.over(rows, bends) for row, rows in seen.numbers.items()}
-    basis = Basis(splines, seen.sizes, dose)
-    if (basis.prior.term < 0).sum() + 2 >= (n := seen.census.counts.sum()):
+    basis = Basis(splines, seen.sizes, dose, n := seen.census.counts.sum())
+    if (basis.prior.term < 0).sum() + 2 >= n:
         raise DataError(
             f"{n:,} rows leave no residual degrees of freedom for a curve of {sample.layout.treatment!r} "
             "with these confounders. Use more rows, or fewer confounders or levels."
@@ -85,7 +86,7 @@ def fit(sample: Sample, seen: Survey) -> Model:
     own = [0, *basis.x.columns]
     shared = None if sums.clusters is None else sums.clusters[[*own, -1]]
     plain = Equations(sums.gram[np.ix_(own, own)], sums.cross[own], sums.squares, shared, sums.merged)
-    basis = Basis(splines, seen.sizes, dose, _index(sample.layout, basis, sums))
+    basis = Basis(splines, seen.sizes, dose, n, _index(sample.layout, basis, sums))
 
     coef = None
     for step in range(MAX_STEPS):
@@ -144,9 +145,8 @@ def _equations(blocks: int, binary: bool, coef: Array | None, columns: Columns) 
         response, weights = weighted(slope * linear + y - mean, weights), weighted(slope, weights)
     shared = None
     if rows.cluster is not None:
-        shared = sums_by(
-            rows.cluster % blocks, np.vstack([weighted(columns.dense, weights), response]), blocks
-        )
+        codes = rows.cluster % blocks
+        shared = np.vstack([columns.totals(codes, weights, blocks), np.bincount(codes, response, blocks)])
     return Equations(
         columns.gram(weights), columns.cross(response[None])[0], None if binary else response @ y, shared
     )

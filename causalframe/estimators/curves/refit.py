@@ -11,7 +11,7 @@ from ...core.arrays import Array
 from ...core.checks import Check, check
 from ...core.errors import DataError
 from ...core.spec import choose
-from ...data.batch import Batch, Layout
+from ...data.batch import Batch, Layout, concatenate
 from ...data.sample import Sample
 from ...inference.bootstrap import Bootstrap
 from ...inference.intervals import t_quantile
@@ -105,7 +105,8 @@ def _local_linear(default: Model, doses: Array, rows: Batch) -> Array:
     basis, seen = default.basis, default.seen
     shapes = basis.indices + basis.z
     used = [column for shape in shapes for column in shape.line | shape.coarse(3 * (len(shapes) <= 10))]
-    z = np.hstack([columns.dense[used] for columns in basis.tiles(rows)])
+    rows = concatenate(basis.cells(rows), len(rows))
+    z = np.hstack([columns.dense(used) for columns in basis.tiles(rows)])
     weights = weighted(np.full(len(rows), seen.rows / seen.census.weight), rows.weights)
     z -= np.average(z, axis=1, weights=weights)[:, None]
     y = rows.y[0] - (centre := np.average(rows.y[0], weights=weights))

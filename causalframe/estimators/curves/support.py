@@ -9,7 +9,7 @@ from ...core.arrays import Array
 from ...core.checks import Check, check
 from ...core.spec import listed
 from ...data.batch import Layout
-from .basis import Columns
+from .columns import Columns
 from .model import Model
 from .survey import Survey
 
@@ -25,7 +25,7 @@ class Coverage(NamedTuple):
 
 def cover(model: Model, columns: Columns) -> Coverage:
     """Count some rows."""
-    rows, indices = columns.rows, columns.dense[[index.first for index in model.basis.indices]]
+    rows, indices = columns.rows, columns.dense([index.first for index in model.basis.indices])
     bins = ((indices + 6.01) * (INDEX_BINS / 12)).clip(0, INDEX_BINS - 1).astype(np.intp)
     if model.seen.x is None:
         count, place, own = len(bins), rows.arm, bins[rows.arm, np.arange(len(rows))]
