@@ -26,7 +26,7 @@ class Distribution(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Balance:
+class Balance(display.Checked):
     """Standardised differences and variance ratios of each covariate, against the control.
 
     A difference is divided by one standard deviation both before and after: that of the treated rows for the
@@ -84,16 +84,12 @@ class Balance:
         figures = dict(zip(columns, [*self.rows.astype(int), *self.effective], strict=True))
         return pd.DataFrame(figures, self.arms.rename("arm"), copy=True)
 
-    @property
-    def checks(self) -> pd.DataFrame:
-        """Each check's status, value and message."""
-        return display.checks_table(self.findings)
-
-    def plot(self, kind: str = "love", ax: "Axes | None" = None, covariate: Name = None) -> "Axes":
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None, covariate: Name = None) -> "Axes":
         """Draw the love plot, or the ``"distribution"`` of a covariate: by default the least balanced."""
         from ..plots.balance import distribution_plot, love_plot
 
-        choose("kind", kind, ["love", "distribution"] if covariate is None else ["distribution"])
+        kinds = ["love", "distribution"] if covariate is None else ["distribution"]
+        choose("kind", kind := kind or kinds[0], kinds)
         stages = STAGES if self.adjusted else STAGES[:1]
         if kind == "love":
             return love_plot(self.table, stages, self.treatment, self.arms, ax)
@@ -115,9 +111,3 @@ class Balance:
         shown = self.table.filter(regex="^(smd|variance)" if self.adjusted else "before")
         note = f"Differences are from the control, {self.arms[0]}. Below 0.1 is commonly taken as balanced."
         return sentence, shown, note, self.findings
-
-    def __repr__(self) -> str:
-        return display.as_text(*self._parts())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(*self._parts())

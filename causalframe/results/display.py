@@ -1,7 +1,8 @@
 """Results as text and as HTML. Users' labels are escaped, never interpreted."""
 
 import textwrap
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.checks import Check
+from ..core.errors import DataError
 
 _WIDTH = 100
 _ROWS = 30
@@ -41,6 +43,37 @@ def _formats(table: pd.DataFrame) -> dict[str, Any]:
     return {"float_format": number, "formatters": own, "max_rows": _ROWS}
 
 
+class Shown(ABC):
+    """A result that prints as a sentence, a table, what it rests on, and its checks."""
+
+    @abstractmethod
+    def _parts(self) -> tuple[str, pd.DataFrame | None, str, Sequence[Check]]: ...
+
+    def __repr__(self) -> str:
+        return as_text(*self._parts())
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._parts())
+
+
+class Checked(Shown):
+    """A result with checks."""
+
+    findings: tuple[Check, ...]
+
+    @property
+    def checks(self) -> pd.DataFrame:
+        """Each check's status (pass, warn or fail), value and message."""
+        return checks_table(self.findings)
+
+
+def only(table: Any, column: str) -> float:
+    """Return the one value in a column of a table of effects."""
+    if len(values := np.asarray(table[column])) != 1:
+        raise DataError(f"There are {len(values):,} effects, not one. Read them from .table[{column!r}].")
+    return float(values[0])
+
+
 def checks_table(checks: Iterable[Check]) -> pd.DataFrame:
     """Return checks as a frame indexed by their names."""
     rows = [(check.name, check.status, check.value, check.message) for check in checks]
@@ -52,8 +85,7 @@ def as_text(sentence: str, table: pd.DataFrame | None, assumption: str, checks: 
     parts = [textwrap.fill(sentence, _WIDTH)]
     if table is not None:
         parts.append(table.to_string(min_rows=_ROWS, **_formats(table)))
-    if assumption:
-        parts.append(textwrap.fill(assumption, _WIDTH))
+    parts += [textwrap.fill(paragraph, _WIDTH) for paragraph in assumption.split("\n\n") if paragraph]
     lines = [
         textwrap.fill(
             f"{c.name}: {c.message}", _WIDTH, initial_indent=f"  {c.status}  ", subsequent_indent=" " * 8
@@ -66,11 +98,12 @@ def as_text(sentence: str, table: pd.DataFrame | None, assumption: str, checks: 
 def as_html(sentence: str, table: pd.DataFrame | None, assumption: str, checks: Iterable[Check]) -> str:
     """Return the same for a notebook. The classes keep MathJax from reading ``$`` in a label."""
     shown = "" if table is None else table.to_html(border=0, **_formats(table))
+    paragraphs = "".join(f"<p>{escape(paragraph)}</p>" for paragraph in assumption.split("\n\n"))
     items = "".join(
         f'<li><b style="color:{_COLOURS[c.status]}">{c.status}</b> {escape(c.name)}: {escape(c.message)}</li>'
         for c in checks
     )
     return (
         f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(sentence)}</b></p>{shown}'
-        f'<p>{escape(assumption)}</p><ul style="list-style:none;padding-left:0">{items}</ul></div>'
+        f'{paragraphs}<ul style="list-style:none;padding-left:0">{items}</ul></div>'
     )

@@ -53,7 +53,7 @@ class Call(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Effects:
+class Effects(display.Checked):
     """Estimates with their intervals, joint covariance, checks and plots.
 
     It is immutable, pickles, and holds summaries rather than the input rows. Start from ``table``,
@@ -88,27 +88,22 @@ class Effects:
     @property
     def estimate(self) -> float:
         """The estimate, when there is one effect."""
-        return self._only("estimate")
+        return display.only(self._values, "estimate")
 
     @property
     def std_error(self) -> float:
         """The standard error, when there is one effect."""
-        return self._only("std_error")
+        return display.only(self._values, "std_error")
 
     @property
     def ci(self) -> tuple[float, float]:
         """The ends of the interval, when there is one effect."""
-        return self._only("ci_low"), self._only("ci_high")
+        return display.only(self._values, "ci_low"), display.only(self._values, "ci_high")
 
     @property
     def p_value(self) -> float:
         """The p-value against no effect, when there is one effect."""
-        return self._only("p_value")
-
-    @property
-    def checks(self) -> pd.DataFrame:
-        """Each check's status (pass, warn or fail), value and message."""
-        return display.checks_table(self.findings)
+        return display.only(self._values, "p_value")
 
     @property
     def details(self) -> Mapping[str, Any]:
@@ -186,13 +181,6 @@ class Effects:
         """Whether no effect is one rather than zero."""
         return self.scale in ("ratio", "odds_ratio")
 
-    def _only(self, column: str) -> float:
-        if len(self.index) != 1:
-            raise DataError(
-                f"There are {len(self.index):,} effects, not one. Read them from .table[{column!r}]."
-            )
-        return float(self._values[column][0])
-
     def _look(self) -> Any:
         from ..plots.effects import Look
 
@@ -226,8 +214,5 @@ class Effects:
             table = table.rename(index=lambda arm: f"{arm} vs {self.story.control}", level="arm")
         return table if self.story.tested else table.drop(columns="p_value")
 
-    def __repr__(self) -> str:
-        return display.as_text(self._sentence(), self._shown(), self.story.assumption, self.findings)
-
-    def _repr_html_(self) -> str:
-        return display.as_html(self._sentence(), self._shown(), self.story.assumption, self.findings)
+    def _parts(self) -> tuple[str, pd.DataFrame, str, tuple[Check, ...]]:
+        return self._sentence(), self._shown(), self.story.assumption, self.findings

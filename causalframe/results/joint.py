@@ -44,7 +44,7 @@ def contrast(
         ]
         if len(holding) == 1:
             return _differences(result, holding[0], weights, against)
-        weights = {weights: 1.0, against: -1.0}
+        weights = pd.Series([1.0, -1.0], pd.Index([weights, against], dtype=object, tupleize_cols=False))
     if len(pairs) == 1 and weights is None:
         ((name, sides),) = pairs.items()
         choose("level", name, index.names)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Sensitivity:
+class Sensitivity(display.Shown):
     """What ``result.sensitivity(benchmark=None, k=(1, 2, 3), q=1, gamma=None, zeros="drop")`` gives.
 
     ``benchmark`` names a covariate, or several taken together, and ``k`` how many times as strong a hidden
@@ -88,11 +88,8 @@ class Sensitivity:
         kinds = [name for name, possible in offered.items() if possible]
         if not kinds:
             raise DataError("This effect has no interval, so there is nothing to draw. Choose another row.")
-        choose(
-            "kind",
-            kind := kind or ("rosenbaum" if row in self.ranks and not self.benchmark else kinds[0]),
-            kinds,
-        )
+        kind = kind or ("rosenbaum" if row in self.ranks and not self.benchmark else kinds[0])
+        choose("kind", kind, kinds)
         if kind == "rosenbaum":
             return plots.rosenbaum_plot(
                 self.ranks[row], figures["gamma_critical"], self.level, self.treatment, outcome, ax
@@ -145,28 +142,15 @@ class Sensitivity:
     def _only(self, column: str) -> float:
         if column not in self.table:
             raise DataError(f"This design has no {column}. Its figures are in .table.")
-        if len(self.table) != 1:
-            raise DataError(
-                f"There are {len(self.table):,} effects, not one. Read them from .table[{column!r}]."
-            )
-        return float(self.table[column].iloc[0])
+        return display.only(self.table, column)
 
-    def _parts(self) -> tuple[str, list[str]]:
+    def _parts(self) -> tuple[str, pd.DataFrame, str, tuple[()]]:
         said = self.sentences(row := min(self.ranks or self.benchmarks or [len(self.table) - 1]))
         advice = "Trust the effect if nothing left out of the covariates could plausibly be that strong."
         lead = f"Sensitivity of the effect of {self.treatment} to hidden bias."
         if len(self.table) > 1:
             said.insert(0, f"How to read a row, for {', '.join(map(str, self.table.index[row]))}:")
-        return lead, [*said, advice]
-
-    def __repr__(self) -> str:
-        lead, said = self._parts()
-        lines = [display.as_text(line, None, "", ()) for line in said]
-        return "\n\n".join([display.as_text(lead, self.table, "", ()), *lines])
-
-    def _repr_html_(self) -> str:
-        lead, said = self._parts()
-        return display.as_html(lead, self.table, "\0".join(said), ()).replace("\0", "</p><p>")
+        return lead, self.table, "\n\n".join([*said, advice]), ()
 
 
 def _doubt(strength: str, clear: bool) -> str:

@@ -137,3 +137,9 @@ def test_a_thousand_effects_keep_no_full_matrix(by):
     stored = pickle.dumps(many)
     assert len(stored) < 8 * 1000**2 / 4
     assert pickle.loads(stored).vcov([0, 1, 999]).equals(many.vcov([0, 1, 999]))
+
+
+def test_two_whole_rows_are_compared_and_a_row_equals_itself(result):
+    first, second = result.index[:2]
+    assert result.contrast(second, first).estimate == pytest.approx(result.table["estimate"].diff().iloc[1])
+    assert result.contrast(first, first).estimate == 0

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ...core.arrays import Array
 from ...core.checks import Check
@@ -23,7 +22,7 @@ from .variables import Variables
 MAX_COLUMNS = 140  # With every pair linked, the result is still within a graph's limit on edges.
 
 
-class Candidate(Graph):
+class Candidate(display.Checked, Graph):
     """A graph proposed from data. Settle its ``undirected`` edges with ``orient`` before relying on it."""
 
     assumptions = (
@@ -43,20 +42,12 @@ class Candidate(Graph):
         super().__init__(edges, nodes=nodes, undirected=undirected)
         self.findings, self.basis = tuple(findings), basis
 
-    @property
-    def checks(self) -> pd.DataFrame:
-        """Each check's status, value and message."""
-        return display.checks_table(self.findings)
-
     def _parts(self) -> tuple[str, None, str, tuple[Check, ...]]:
         return f"Candidate graph from {self.basis}: {self}", None, self.assumptions, self.findings
 
-    def __repr__(self) -> str:
-        return display.as_text(*self._parts())
-
     def _repr_html_(self) -> str:
         picture = b64encode(self._repr_png_()).decode()
-        return f'<img alt="The graph" src="data:image/png;base64,{picture}">{display.as_html(*self._parts())}'
+        return f'<img alt="The graph" src="data:image/png;base64,{picture}">{super()._repr_html_()}'
 
 
 @verb
