@@ -118,9 +118,13 @@ class _Parser:
         while arrow := self.accept("arrow"):
             arrows.append(_ARROWS.get(arrow.text, arrow.text))
             groups.append(self.operand(depth))
-        attributes = self.attributes()
-        if not arrows and _LATENT & attributes.items():
+        opening, attributes = self.next, self.attributes()
+        if _LATENT & attributes.items():
+            if arrows:
+                self.fail("a node is latent, not an arrow. Say so on its own, as in 'u [latent]'", opening)
             self.parsed.latent += groups[0]
+        if "selected" in attributes:
+            self.fail("graphs in which rows are selected on a node are not supported", opening)
         for left, written, right in zip(groups, arrows, groups[1:], strict=False):
             if len(self.parsed.links) + len(left) * len(right) > self.max_links:
                 self.fail(f"the graph passes the limit of {self.max_links:,} edges", first)

@@ -79,6 +79,8 @@ def test_a_two_headed_arrow_is_a_latent_cause():
         ("a, b -> c", "column 1: put a list of names in braces"),
         ("a -> b, c", "column 9: put a list of names in braces"),
         ("price [usd] -> b", "column 7: only"),
+        ("x -> y; u -> x [latent]", "column 16: a node is latent, not an arrow"),
+        ("dag { s [selected] x -> s }", "column 9: graphs in which rows are selected"),
         ("dag { a -> b", "column 5: this brace is never closed"),
         ("dag { a [latent }", "column 9: this bracket is never closed"),
         ("digraph { a -> b } c", "column 20: expected the end"),

@@ -149,3 +149,20 @@ def test_what_cannot_be_rerun_is_refused(df):
     ]:
         with pytest.raises(cf.DataError, match=message):
             data.causal.refute(**{"result": result} | arguments)
+
+
+@pytest.mark.parametrize("alternative", ["greater", "less"])
+def test_a_negative_control_objects_in_either_direction(df, alternative):
+    frame = df.assign(before=df["z"] + df["arm"])
+    result = frame.causal.ate(treatment="arm", outcome="y", alternative=alternative)
+    assert not frame.causal.refute(result=result, negative_control="before", refuters=[]).passed
+
+
+def test_a_front_door_from_networkx_is_rerun_with_its_mediator():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"arm": rng.integers(0, 2, 500)})
+    frame["via"] = frame["arm"] + rng.normal(size=500)
+    frame["y"] = frame["via"] + rng.normal(size=500)
+    graph = cf.Graph("arm -> via -> y; arm <-> y").to_networkx()
+    result = frame.causal.ate(treatment="arm", outcome="y", graph=graph)
+    assert frame.causal.refute(result=result, runs=10).passed

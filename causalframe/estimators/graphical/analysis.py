@@ -52,7 +52,8 @@ class Analysis:
     def on_outcome(self, outcome: Name) -> Effects:
         if self.front_door:
             raise DataError("A front door holds for its own outcome only. Leave out negative_control.")
-        return self.run(self.frame, **{_key(self.arguments, _OUTCOME): outcome})
+        sides = {"alternative": "two-sided"} if "alternative" in self.arguments else {}  # Bias has no side.
+        return self.run(self.frame, **{_key(self.arguments, _OUTCOME): outcome}, **sides)
 
     def reassigned(self, donors: Array) -> Array:
         """Give each row the treatment of the row at ``donors``."""
@@ -149,7 +150,7 @@ def analysis_of(result: Effects, source: Source, more: list[Name]) -> Analysis:
             given=held,
             instruments=given.get("instruments"),
         )
-    leaves = list(_leaves([given, more]))
+    leaves = list(_leaves([given, more, result.facts.get("mediators")]))
     used = [name for name in source.names if any(_mentions(leaf, name) for leaf in leaves)]
     frame = source.frame([name for name in used if used.count(name) == 1])
     parts = Call(call.verb, given), frame.set_axis(source.index(np.arange(len(frame)))), result.index
@@ -174,10 +175,14 @@ def _leaves(value: Any) -> Iterator[Any]:
         value = [getattr(value, field.name) for field in fields(value)]
     if isinstance(value, Mapping):
         value = list(value.values())
-    if isinstance(value, list | tuple | set | frozenset | pd.Index | np.ndarray):
+    if isinstance(value, list | tuple | set | frozenset | pd.Index) or _holds_names(value):
         for item in value:
             yield from _leaves(item)
     yield value
+
+
+def _holds_names(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "OU"
 
 
 def _mentions(leaf: Any, name: Name) -> bool:
