@@ -55,8 +55,11 @@ class OmittedVariable:
 
     def robustness_value(self, q: float = 1, significance: bool = False) -> float:
         """Return the equal shares that cut ``q`` of the estimate or, with ``significance``, could have."""
-        critical = self.critical * significance
-        f = max(q * abs(self.estimate) / self.std_error / self.dof**0.5 - critical / (self.dof - 1) ** 0.5, 0)
+        found = q * abs(self.estimate) / self.std_error / self.dof**0.5
+        critical = self.critical * significance / (self.dof - 1) ** 0.5
+        f = max(found - critical, 0)
+        if f and found * critical > 1:  # Explaining more of the outcome would shrink the error faster.
+            return (found**2 - critical**2) / (1 + found**2)
         return 2 * f / (f + (f**2 + 4) ** 0.5)
 
     def adjusted(self, r2_treatment: Array, r2_outcome: Array) -> tuple[Array, Array]:
