@@ -102,6 +102,9 @@ def test_segments_are_fitted_apart(panel):
     both, one = frame.causal.sustained(**ASKED, by="odd"), frame.query("odd == 1").causal.sustained(**ASKED)
     np.testing.assert_allclose(both.table.xs(1, level="odd"), one.table)
     assert len(both.periods) == 4
+    np.testing.assert_allclose(
+        both.plot("weights", segment=1).lines[0].get_ydata(), one.periods["weight_mean"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -119,3 +122,14 @@ def test_segments_are_fitted_apart(panel):
 def test_a_panel_that_cannot_answer_is_refused(panel, change, options, message):
     with pytest.raises((cf.DataError, cf.IdentificationError), match=message):
         change(panel).causal.sustained(**ASKED, **options)
+
+
+def test_a_rare_event_is_a_confounder_too():
+    rng, n, rows = np.random.default_rng(0), 30_000, []
+    y = np.zeros(n, bool)
+    for t in range(3):
+        a = rng.random(n) < np.where(y, 0.85, 0.3)
+        y = y | (rng.random(n) < 0.004)
+        rows.append(pd.DataFrame({"id": np.arange(n), "t": t, "a": a, "y": y}))
+    found = pd.concat(rows).causal.sustained(**ASKED | {"covariates": None}).table.iloc[0]
+    assert abs(found["estimate"]) < 3 * found["std_error"] < 0.01

@@ -20,6 +20,16 @@ def grid_of(sample: Sample) -> Grid:
     return Grid(*(layout.labels[role].rename(layout.columns[role]) for role in ("unit", "time")))
 
 
+def _is_measured(outcome: Array) -> bool:
+    """Say whether an outcome moves within units. If not, it is the final one repeated, and not its own past.
+
+    Units that stay at the usual value say nothing either way, and for a rare event they are nearly all.
+    """
+    low, high = np.fmin.reduce(outcome, axis=1), np.fmax.reduce(outcome, axis=1)
+    usual = np.nanmedian(high)
+    return bool(np.count_nonzero(high > low) > 0.01 * np.count_nonzero((low < usual) | (high > usual)))
+
+
 class Choice(NamedTuple):
     """A fitted probability that the weights divide by: that ``units`` were treated, or stayed."""
 
@@ -74,9 +84,7 @@ class History:
                 f"and {sample.layout.columns['outcome']!r} in the last, too few for this model. Count "
                 "periods from each unit's entry, or keep fewer periods or covariates."
             )
-        varies = np.fmax.reduce(outcome, axis=1) > np.fmin.reduce(outcome, axis=1)
-        # Any other outcome is the final one repeated, which must not pass as its own past.
-        return cls(sample, batch, grid, at, followed, outcome, bool(varies.mean() > 0.01))
+        return cls(sample, batch, grid, at, followed, outcome, _is_measured(outcome))
 
     def treated(self, units: Array, t: int) -> Array:
         """Return the treatments up to and including period ``t``, (t + 1, units)."""

@@ -15,7 +15,7 @@ from ...data.source import Source
 from ...data.timeline import Timeline
 from ...results.effects import Effects, Story
 from ..driver import run
-from ..report import report
+from ..report import report, with_part_plots
 from ..verb import verb
 from .history import grid_of
 from .model import fit_history
@@ -112,8 +112,19 @@ def sustained(
         "unit's past, and if the periods' effects add up.",
     )
     named = sample.map(lambda rows: rows, outcomes=[outcome])
-    found = replace(found, vcov=f"clustered by {as_list(cluster or unit)[0]}")
-    return report(named, {"msm": found}, story, result=Sustained, level=level, alternative=alternative)
+    found = replace(
+        with_part_plots(named.layout, found), vcov=f"clustered by {(layout.cluster or [unit])[0]}"
+    )
+    leading = "effects" if layout.by else "weights"
+    return report(
+        named,
+        {"msm": found},
+        story,
+        result=Sustained,
+        level=level,
+        alternative=alternative,
+        default_plot=leading,
+    )
 
 
 def _in_time_order(sample: Sample) -> Sample:
