@@ -13,7 +13,7 @@ from ..core.arrays import Array
 from ..core.checks import Check
 from ..core.errors import DataError, IdentificationError
 from ..core.spec import Name, listed
-from ..data.arms import ANY
+from ..data.arms import ANY, arm_coder
 from ..data.batch import Batch, Layout
 from ..data.sample import Sample
 from ..data.source import Source
@@ -66,6 +66,22 @@ def control_for(control: Any, *options: PerArm) -> Any:
     """Return the control to read actions with. Any will do, unless an option is for all the others."""
     named = all(option.given is None or isinstance(option.given, Mapping) for option in options)
     return ANY if control is None and named else control
+
+
+def require_treated_arm(sample: Sample, options: Propensity, control: Any) -> None:
+    """Refuse a probability of treatment where nothing says which of two arms that is."""
+    layout = sample.layout
+    if control is not ANY or len(layout.arms) > 2 or not _is_single(options):
+        return
+    try:
+        arm_coder(sample.source, layout.treatment, None)
+    except DataError:
+        misfits, arms = _misfits(sample, options), layout.arms.tolist()
+        if misfits[meant := misfits[:2].argmin()] < misfits[2]:
+            raise DataError(
+                f"propensity={options.model!r} is a probability of treatment, but {layout.treatment!r} has "
+                f"no control. If it is that of {arms[meant]!r}, pass control={arms[1 - meant]!r}."
+            ) from None
 
 
 def is_column(given: Any, source: Source, treatment: Name) -> bool:
@@ -122,14 +138,10 @@ def read_log(sample: Sample, options: Propensity, eligible: PerArm, seed: int, s
     it may instead be that of treatment, as for ``ate``; the actions show which.
     """
     layout = sample.layout
-    if options.known and not isinstance(options.model, Mapping):
-        logged = partial(_logged, PerArm("propensity", {0: options.model}, 0.0))
-        if len(layout.arms) > 2 or not _is_of_treatment(sample, logged):
-            if options.trim or isinstance(options.clip, tuple | list):
-                raise DataError("With only the logged action's propensity, use clip=a number, and no trim.")
-            floor = options.clip or 0.0
-            own = logged if not floor else lambda rows: np.maximum(logged(rows), floor)
-            return Log(sample, None, own, "logged for the action taken")
+    if _is_single(options) and (len(layout.arms) > 2 or not _is_of_treatment(sample, options)):
+        if options.trim or isinstance(options.clip, tuple | list):
+            raise DataError("With only the logged action's propensity, use clip=a number, and no trim.")
+        return Log(sample, None, partial(_logged, options), "logged for the action taken")
     if options.trim and eligible.given is not None:
         raise DataError(
             "Trimming would drop every row that has a closed action. Leave out trim, or eligible."
@@ -160,7 +172,7 @@ def read_log(sample: Sample, options: Propensity, eligible: PerArm, seed: int, s
             lambda b: replace(b, factors=b.factors[:count], sizes=b.sizes[:count]), factors=factors
         )
 
-    def own(rows: Batch) -> Array:  # type: ignore[no-redef]
+    def own(rows: Batch) -> Array:
         return _possible(pick(every(rows), rows.arm), options.model)
 
     origin = "known" if options.known else "estimated"
@@ -184,8 +196,17 @@ def require_eligible_log(eligible: PerArm, layout: Layout, rows: Batch) -> Array
     return opened
 
 
-def _logged(given: PerArm, rows: Batch) -> Array:
-    return _possible(given.read(pd.RangeIndex(1), rows.extra, len(rows))[0], given.given[0])
+def _is_single(options: Propensity) -> bool:
+    return options.known and not isinstance(options.model, Mapping)
+
+
+def _single(options: Propensity, rows: Batch) -> Array:
+    return PerArm("propensity", {0: options.model}, 0.0).read(pd.RangeIndex(1), rows.extra, len(rows))[0]
+
+
+def _logged(options: Propensity, rows: Batch) -> Array:
+    chance = _possible(_single(options, rows), options.model)
+    return np.maximum(chance, options.clip) if options.clip else chance
 
 
 def _possible(chance: Array, name: Any) -> Array:
@@ -197,15 +218,19 @@ def _possible(chance: Array, name: Any) -> Array:
     return chance
 
 
-def _is_of_treatment(sample: Sample, given: Callable[[Batch], Array]) -> bool:
-    """Say whether two arms' frequencies fit a column better as P(treated) than as P(the arm taken)."""
+def _is_of_treatment(sample: Sample, options: Propensity) -> bool:
+    _, of_treatment, of_taken = _misfits(sample, options)
+    return bool(of_treatment <= of_taken)
+
+
+def _misfits(sample: Sample, options: Propensity) -> Array:
+    """Return how badly two arms' frequencies fit one column as P(control), P(treated) and P(taken)."""
 
     def moments(rows: Batch) -> Array:
-        column = given(rows)
-        readings = np.array([column, np.where(rows.arm == 1, column, 1 - column)])
+        column = _single(options, rows)
+        readings = np.array([1 - column, column, np.where(rows.arm == 1, column, 1 - column)])
         terms = (rows.arm - readings) * np.array([np.ones_like(readings), readings - 0.5])
         return np.array([terms.sum(axis=-1), (terms**2).sum(axis=-1)])
 
     sums, squares = sample.reduce(moments)
-    misfit = (sums**2 / (squares + 1e-12)).sum(axis=0)
-    return bool(misfit[0] <= misfit[1])
+    return (sums**2 / (squares + 1e-12)).sum(axis=0)

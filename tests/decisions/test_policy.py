@@ -85,13 +85,22 @@ def test_it_gains_reads_well_and_pickles(best):
     assert pickle.loads(pickle.dumps(best)).assign(frame).equals(best.assign(frame))
 
 
-def test_it_is_valued_on_new_rows_and_not_on_its_own(best):
+def test_it_is_valued_on_new_rows_and_not_on_its_own(best, tmp_path):
     asked = {"policy": best, "treatment": "arm", "outcome": "y", "covariates": X}
     fresh = restricted(3, 5_000)
     value = fresh.causal.policy_value(**asked, eligible={"call": "reachable"})
     assert abs(value.estimate - worth(fresh, best.assign(fresh))) < 3 * value.std_error
-    with pytest.warns(cf.CausalWarning, match="rows that chose the policy"):
-        restricted(0, 6_000).causal.policy_value(**asked, eligible={"call": "reachable"})
+    assert "same_rows" not in value.checks.index
+    own = restricted(0, 6_000)
+    part = own.sample(500, random_state=0).convert_dtypes().astype({"arm": "category", "x0": "float32"})
+    pd.concat([fresh, own[:300]]).rename(columns={"y": "spend"}).to_parquet(tmp_path / "mixed.parquet")
+    for data, outcome, count in [
+        (own, "y", len(own)),
+        (part.reset_index(drop=True), "y", 500),
+        (tmp_path / "mixed.parquet", "spend", 300),
+    ]:
+        with pytest.warns(cf.CausalWarning, match=f"{count:,} of these .* rows that chose the policy"):
+            cf.scan(data).policy_value(**asked | {"outcome": outcome}, eligible={"call": "reachable"})
 
 
 def test_a_baseline_may_be_an_arm_a_column_or_the_log():
@@ -142,3 +151,34 @@ def test_the_budget_is_spent_on_new_rows_even_if_effects_are_alike(seed):
     )
     assert (learned.assign(fresh.head(3_000)) == "call").mean() == pytest.approx(0.2, abs=0.025)
     assert abs(learned.gain.estimate) < 3 * learned.gain.std_error
+
+
+def regions(seed, n=4_500):
+    """Return an experiment whose only covariate has three levels, with effects of 3, 1 and 0."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"region": rng.choice(list("abc"), n), "arm": rng.integers(0, 2, n)})
+    return frame.assign(y=frame["arm"] * frame["region"].map({"a": 3, "b": 1, "c": 0}) + rng.normal(size=n))
+
+
+def test_a_budget_that_runs_out_among_equal_rows_is_shared_among_them():
+    frame, fresh, asked = regions(0), regions(1, 3_000), {"treatment": "arm", "outcome": "y"}
+    learned = frame.causal.policy(**asked, covariates="region", budget=900, trees=40)
+    actions = learned.assign(frame)
+    assert actions.sum() == actions[frame["region"] == "a"].sum() == 900
+    assert actions[:2_250].sum() == pytest.approx(450, abs=30)
+    assert learned.assign(fresh).mean() == pytest.approx(0.2, abs=0.02)
+    assert learned.gain.ci[0] < 0.2 * (3 - 4 / 3) < learned.gain.ci[1]
+    assert f"1 for {900 / (frame['region'] == 'a').sum():.0%} of them, else 0" in learned.rules
+    assert fresh.causal.policy_value(policy=learned, **asked).estimate == pytest.approx(0.6, abs=0.08)
+
+
+@pytest.mark.parametrize("levels", [3, 300, 3_000])
+def test_new_rows_that_equal_old_ones_by_chance_are_new(levels):
+    old, new = (
+        pd.DataFrame(np.random.default_rng(seed).integers(0, [levels, 2, 2], (2_000, 3)), columns=list("xay"))
+        for seed in range(2)
+    )
+    asked = {"treatment": "a", "outcome": "y"}
+    learned = old.causal.policy(**asked, covariates="x", trees=8)
+    assert "same_rows" not in new.causal.policy_value(policy=learned, **asked).checks.index
+    assert "same_rows" in old[::-1].causal.policy_value(policy=learned, **asked).checks.index

@@ -172,3 +172,42 @@ def test_the_plot_calls_a_value_a_mean_and_a_gain_an_effect(log):
     assert log.causal.policy_value(policy="rule", **ASKED).plot().get_xlabel().startswith("Mean of y")
     gain = log.causal.policy_value(policy="rule", baseline="arm", **ASKED)
     assert gain.plot().get_xlabel().startswith("Effect on y")
+
+
+def mailed(n=2_000):
+    """Return a log of two actions, neither of which is named as a control."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"e": rng.uniform(0.3, 0.7, n), "open": rng.random(n) < 0.7})
+    frame["arm"] = np.where(rng.random(n) < frame["e"], "email", "none")
+    return frame.assign(y=10 * frame["e"] + (frame["arm"] == "email") + rng.normal(size=n))
+
+
+def test_whose_probability_a_propensity_is_is_never_guessed():
+    frame, asked = mailed(), {"treatment": "arm", "outcome": "y", "baseline": "none", "propensity": "e"}
+    with pytest.raises(cf.DataError, match="that of 'email', pass control='none'"):
+        frame.causal.policy_value(policy="email", **asked)
+    with pytest.raises(cf.DataError, match="control='none'"):
+        frame.causal.policy(**asked, covariates="open", trees=8)
+    found = frame.causal.policy_value(policy="email", **asked, control="none")
+    assert found.ci[0] < 1 < found.ci[1]
+    assert frame.causal.policy_value(policy="email", **asked | {"propensity": 0.5}).estimate > 1
+
+
+def test_a_closed_action_may_have_no_chance_and_no_cost():
+    frame = mailed().eval("e = e * open")
+    frame = frame.assign(
+        arm=(frame["arm"] == "email") & frame["open"], fee=np.where(frame["open"], 0.1, np.nan)
+    )
+    asked = {"policy": "open", "treatment": "arm", "outcome": "y", "eligible": "open", "propensity": "e"}
+    found, expected = (frame.causal.policy_value(**asked, cost=cost).table for cost in ("fee", 0.1))
+    pd.testing.assert_frame_equal(found, expected)
+    with pytest.raises(cf.DataError, match="cost='fee' is missing"):
+        frame.assign(fee=frame["fee"][::2]).causal.policy_value(**asked, cost="fee")
+
+
+def test_a_series_from_before_a_shuffle_is_not_read_by_position(log):
+    shuffled, asked = log.sample(frac=1, random_state=0), ASKED | {"covariates": None}
+    with pytest.raises(cf.DataError, match="index differs"):
+        shuffled.causal.policy_value(policy=log["rule"], **asked)
+    found = shuffled.causal.policy_value(policy=lambda rows: pd.Series(by_sign(rows)), **asked)
+    assert found.estimate == pytest.approx(log.causal.policy_value(policy="rule", **asked).estimate)

@@ -1,33 +1,50 @@
 """The best action per row under a budget: the Lagrangian solution of the multiple-choice knapsack."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ...core.arrays import Array
 from ...core.errors import DataError
 
+_GOLDEN = (5**0.5 - 1) / 2
+_ROUNDING = 1e-9
 
-def choose(benefit: Array, cost: Array, price: float) -> Array:
-    """Return each row's best action when a unit of cost is charged at ``price``.
 
-    Both arrays are (rows, actions), and a closed action has a benefit of minus infinity.
+class Price(NamedTuple):
+    """What a unit of cost is charged, and the ``share`` of rows indifferent at that which are served.
+
+    Rows with equal covariates are indifferent together, so a price alone would serve all of them or none.
     """
-    return (benefit - price * cost).argmax(axis=1)
+
+    value: float = 0.0
+    share: float = 0.0
+
+    def choices(self, benefit: Array, cost: Array) -> tuple[Array, Array]:
+        """Return each row's cheaper and dearer best action, which differ only where it is indifferent."""
+        cheap = _best(benefit, cost, self.value * (1 + _ROUNDING))
+        return cheap, _best(benefit, cost, self.value * (1 - _ROUNDING)) if self.value else cheap
 
 
-def allocate(benefit: Array, cost: Array, budget: float | None, price: float = 0.0) -> tuple[Array, float]:
+FREE = Price()
+
+
+def allocate(benefit: Array, cost: Array, budget: float | None, price: Price = FREE) -> tuple[Array, Price]:
     """Return the choices at the lowest price, from ``price`` up, that keeps within budget, and that price.
 
-    Rows that are indifferent at that price are served in order until the budget runs out, which
-    leaves the total benefit within one row's of the best possible.
+    Both arrays are (rows, actions), and a closed action has a benefit of minus infinity. The total benefit
+    is within one row's of the best possible.
     """
     rows = np.arange(len(benefit))
 
     def spent(choices: Array) -> Array:
         return cost[rows, choices]
 
-    dear = choose(benefit, cost, price)
-    if budget is None or spent(dear).sum() <= budget:
-        return dear, price
+    cheap, dear = price.choices(benefit, cost)
+    rise = spent(dear) - spent(cheap)
+    choices = _ration(cheap, dear, rise, price.share * rise.sum() * (1 + _ROUNDING))
+    if budget is None or spent(choices).sum() <= budget:
+        return choices, price
     open_cost = np.where(np.isfinite(benefit), cost, np.inf)
     cheap = np.where(cost == open_cost.min(axis=1, keepdims=True), benefit, -np.inf).argmax(axis=1)
     if (least := spent(cheap).sum()) > budget:
@@ -39,15 +56,30 @@ def allocate(benefit: Array, cost: Array, budget: float | None, price: float = 0
     returns = np.divide(
         benefit - benefit[rows, cheap, None], extra, out=np.zeros(cost.shape), where=extra > 0
     )
-    low, high = price, returns.max()
+    low, high = price.value * (1 - _ROUNDING), returns.max()
     for _ in range(60):
         middle = (low + high) / 2
         open_rows = np.flatnonzero(cheap != dear)  # The others choose the same at any price in between.
         choices = cheap.copy()
-        choices[open_rows] = choose(benefit[open_rows], cost[open_rows], middle)
+        choices[open_rows] = _best(benefit[open_rows], cost[open_rows], middle)
         if spent(choices).sum() <= budget:
             cheap, high = choices, middle
         else:
             dear, low = choices, middle
-    room = (budget - spent(cheap).sum()) * (1 - 1e-9 * (cost % 1).any())  # Whole costs add up exactly.
-    return np.where(np.cumsum(spent(dear) - spent(cheap)) <= room, dear, cheap), high
+    room = (budget - spent(cheap).sum()) * (1 - _ROUNDING * (cost % 1).any())  # Whole costs add up exactly.
+    rise = spent(dear) - spent(cheap)
+    choices = _ration(cheap, dear, rise, room)
+    return choices, Price(float(high), float(rise @ (choices != cheap) / rise.sum()))
+
+
+def _best(benefit: Array, cost: Array, price: float) -> Array:
+    return (benefit - price * cost).argmax(axis=1)
+
+
+def _ration(cheap: Array, dear: Array, rise: Array, room: float) -> Array:
+    """Serve indifferent rows until their ``rise`` in cost fills the ``room``, evenly down the frame."""
+    tied, choices = np.flatnonzero(cheap != dear), cheap.copy()
+    tied = tied[np.argsort(np.arange(len(tied)) * _GOLDEN % 1)]
+    served = tied[rise[tied].cumsum() <= room]
+    choices[served] = dear[served]
+    return choices

@@ -22,11 +22,12 @@ from ..forest.centring import Study, centre
 from ..forest.honest import Calibration, CausalForest, Centred
 from ..forest.verb import require_sizes
 from ..graphical.covariates import graph_covariates
-from ..logs import PerArm, action_codes, control_for, is_column
+from ..logs import PerArm, action_codes, control_for, is_column, require_treated_arm
 from ..report import report
 from ..verb import verb
 from ..weighting.propensity import Propensity
 from .allocation import allocate
+from .memory import Memory
 from .result import Learner, Menu, Policy, require_budget
 from .rules import summarise
 
@@ -82,7 +83,7 @@ def policy(
         trees: In each forest.
         leaf_size: As in ``forest``, but by default a quarter of the root of the number of rows.
         control: The action that a single ``cost`` or ``eligible`` does not apply to.
-        by: Segments that each get their own gain, from the one policy.
+        by: Segments that each get their own gain, from the one policy. They are adjusted for too.
         cluster: Who the rows belong to, if they have several. No cluster both chooses and tests.
         weights: Sampling weights. They count in learning and in the gain, but not in the budget.
         missing: Rows with missing covariates are kept, unless this is ``"drop"``.
@@ -106,11 +107,12 @@ def policy(
         raise DataError(f"depth={depth!r} must be a whole number from 1 to 8.")
     options, rng = Propensity.of(propensity), np.random.default_rng(seed)
     menu = Menu(pd.Index([]), PerArm("eligible", eligible, 1.0), PerArm("cost", cost, 0.0), net)
+    control = control_for(control, menu.eligible, menu.cost)
     sample = prepare(
         source,
         outcome=outcome,
         treatment=treatment,
-        control=control_for(control, menu.eligible, menu.cost),
+        control=control,
         covariates=graph_covariates(source, graph, treatment, outcome, covariates, given=as_list(by)),
         by=by,
         cluster=cluster,
@@ -123,12 +125,13 @@ def policy(
     menu = replace(menu, arms=sample.layout.arms)
     menu.eligible.require_arms(sample.layout)
     menu.cost.require_arms(sample.layout)
+    require_treated_arm(sample, options, control)
     study = centre(sample, options, menu.eligible, trees, rng)
     rows, n = study.rows, len(study.batch)
     costs, charges = menu.read(study.batch.extra, n)
     allowance = np.inf if budget is None else budget / sample.losses.read  # For each row.
 
-    def learn(chosen: Centred, at: Array | slice) -> tuple[Learner, Array, Array]:
+    def learn(chosen: Centred, at: Array | slice) -> tuple[Learner, Array, Array, Array]:
         grown = CausalForest.grow(chosen, trees, leaf_size or max(5, round(len(chosen.arm) ** 0.5 / 4)), rng)
         raw = grown.effects(chosen.features, chosen.clusters)
         stretch = Calibration.of(chosen, raw[:, 0])
@@ -137,9 +140,10 @@ def policy(
         seen = np.pad(effects, ((0, 0), (1, 0))) if budget is None else learner.effects(chosen.features)
         benefit = seen - charges[at]
         choices, price = allocate(benefit, costs[at], allowance * len(benefit))
-        return replace(learner, price=price), effects, choices
+        return replace(learner, price=price), effects, benefit, choices
 
-    learner, effects, choices = learn(rows, slice(None))
+    learner, effects, benefit, choices = learn(rows, slice(None))
+    rules = summarise(study.bins, rows.features, menu.arms, benefit, costs, learner.price, depth)
     scores = rows.scores(effects) - costs * net
     places = rng.permutation(rows.clusters.max() + 1)
     turn, tested = places[rows.clusters] / len(places), np.zeros(n)
@@ -154,12 +158,11 @@ def policy(
     baselines = _baselines(baseline, study, scores, costs, charges, allowance * n)
     against, found = _gain(study, tested, baselines, turn >= STAGES[0], level, alternative)
     counts = pd.Series(np.bincount(choices, minlength=len(menu.arms)) / n, menu.arms)
-    details = {"baseline": against, "shares": counts.to_dict(), "price": learner.price}
+    details = {"baseline": against, "shares": counts.to_dict(), "price": learner.price.value}
     details |= {"cost": costs[np.arange(n), choices].sum(), "rows_tested": int(found.counts.sum())}
     found = replace(found, details={**found.details, **details})
-    worth = np.pad(effects, ((0, 0), (1, 0))) - charges - learner.price * costs
-    stakes = worth.max(axis=1) - np.where(np.isfinite(worth), worth, np.inf).min(axis=1)
-    name = f"{outcome}{' less cost' * bool(net and cost is not None)}"
+    target = sample.layout.outcomes[0]
+    name = f"{target}{' less cost' * bool(net and cost is not None)}"
     story = Story(
         f"Gain in {name} per row from the learned policy for {treatment}, over {against}",
         f"This is causal if {treatment} was assigned as good as at random given the covariates. "
@@ -179,8 +182,10 @@ def policy(
         menu=menu,
         budget=budget,
         treatment=treatment,
-        rules=summarise(study.bins, rows.features, np.isfinite(charges), menu.arms, choices, stakes, depth),
-        learned_from=(n, float(rows.outcome.mean())),
+        rules=rules,
+        memory=Memory.of(
+            source, list(dict.fromkeys([*study.bins.inputs, treatment, target])), study.batch.rows
+        ),
     )
     headline = f"The learned policy for {treatment}"
     if not as_list(by):

@@ -21,7 +21,8 @@ from ..forest.ensemble import Features
 from ..forest.features import Bins, warn_of
 from ..forest.honest import Calibration, CausalForest
 from ..logs import PerArm, open_actions
-from .allocation import allocate
+from .allocation import FREE, Price, allocate
+from .memory import Memory
 from .rules import Rules
 
 
@@ -62,7 +63,7 @@ class Learner:
 
     trees: CausalForest
     stretch: Calibration
-    price: float = 0.0
+    price: Price = FREE
 
     def effects(self, features: Features) -> Array:
         return np.pad(self.stretch.apply(self.trees.effects(features))[0], ((0, 0), (1, 0)))
@@ -70,7 +71,7 @@ class Learner:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Policy(Effects):
-    """A learned policy. Its ``table`` is its tested gain. It holds per-unit data, in its trees' leaves."""
+    """A learned policy. Its ``table`` is its tested gain. It holds per-unit data: leaves, and row hashes."""
 
     learner: Learner
     bins: Bins
@@ -78,7 +79,7 @@ class Policy(Effects):
     budget: float | None
     treatment: Name
     rules: Rules  # A shallow tree that summarises it.
-    learned_from: tuple[int, float]  # The number of rows and their mean outcome, to know them again.
+    memory: Memory
 
     @property
     def gain(self) -> Effects:
@@ -92,21 +93,28 @@ class Policy(Effects):
         never passes the fit's budget. Give ``budget`` to share out another total among these rows.
         """
         require_budget(budget, self.menu.cost.given)
-        price = self.learner.price if budget is None else 0.0
-        choices, unseen = self.choose(as_source(frame), self.budget if budget is None else budget, price)
+        source, price = as_source(frame), self.learner.price if budget is None else FREE
+        benefit, cost, unseen = self._offers(source)
         warn_of(unseen)
-        return choices
+        choices = allocate(benefit, cost, self.budget if budget is None else budget, price)[0]
+        return pd.Series(self.menu.arms[choices], source.index(np.arange(len(cost))), name=self.treatment)
 
-    def choose(self, source: Source, budget: float | None, price: float) -> tuple[pd.Series, Check]:
-        """Return the actions at a price or within a budget, and the check on unseen values."""
+    def chances(self, frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
+        """Return each row's action on its own, or probabilities if the budget splits equal rows."""
+        arms, price = self.menu.arms, self.learner.price
+        cheap, dear = price.choices(*self._offers(as_source(frame))[:2])
+        if not price.share:
+            return pd.Series(arms[cheap], frame.index)
+        sure = np.eye(len(arms))
+        return pd.DataFrame(sure[cheap] + price.share * (sure[dear] - sure[cheap]), frame.index, arms)
+
+    def _offers(self, source: Source) -> tuple[Array, Array, Check]:
+        """Return the benefit and the cost of each row's actions, and the check on unseen values."""
         features, unseen = self.bins.read(source)
         roles = self.menu.columns
         extra = prepare(source, numbers=roles, optional=roles).collect().extra if roles else {}
         cost, charge = self.menu.read(extra, len(features))
-        choices = allocate(self.learner.effects(features) - charge, cost, budget, price)[0]
-        return pd.Series(
-            self.menu.arms[choices], source.index(np.arange(len(cost))), name=self.treatment
-        ), unseen
+        return self.learner.effects(features) - charge, cost, unseen
 
     def inputs(self) -> list[Name]:
         """Return the columns that ``assign`` reads."""

@@ -6,6 +6,7 @@ import pandas as pd
 from ...core.arrays import Array
 from ..forest.ensemble import Features
 from ..forest.features import Bins
+from .allocation import Price
 
 ROWS = 20_000
 LEVELS = 30  # Of each category, the most frequent that a rule may name.
@@ -21,12 +22,20 @@ class Rules(str):
 
 
 def summarise(
-    bins: Bins, features: Features, opened: Array, arms: pd.Index, choices: Array, stakes: Array, depth: int
+    bins: Bins, features: Features, arms: pd.Index, benefit: Array, cost: Array, price: Price, depth: int
 ) -> Rules:
-    """Fit a tree to the ``choices``, weighing each row by what a wrong one would lose."""
+    """Fit a tree to the choices at this ``price``, weighing each row by what a wrong one would lose."""
     from sklearn.tree import DecisionTreeClassifier
 
-    rows = np.random.default_rng(0).permutation(len(choices))[:ROWS]
+    rows = np.random.default_rng(0).permutation(len(benefit))[:ROWS]
+    benefit, cost = benefit[rows], cost[rows]
+    opened, worth = np.isfinite(benefit), benefit - price.value * cost
+    stakes = worth.max(axis=1) - np.where(opened, worth, np.inf).min(axis=1)
+    cheap, dear = price.choices(benefit, cost)
+    # Equal rows that the budget splits are a class of their own, named after both actions.
+    split = (cheap != dear) & (price.share > 0)
+    choices = np.where(split, (dear + 1) * len(arms), 0) + cheap
+    stakes = np.where(split, 1.0, stakes / (stakes.mean() or 1) + 1e-3)
     columns = list(features.numbers[: len(bins.names), rows])
     questions = []
     for (name, labels), codes in zip(bins.levels.items(), features.categories[:, rows], strict=True):
@@ -34,13 +43,13 @@ def summarise(
             columns.append(codes != level)
             questions.append(f"{name} is {labels[level]}")
     for arm in np.flatnonzero(~opened.all(axis=0)):
-        columns.append(~opened[rows, arm])
+        columns.append(~opened[:, arm])
         questions.append(f"{arms[arm]} is eligible")
-    table, choices = np.column_stack(columns), choices[rows]
+    table = np.column_stack(columns)
     model = DecisionTreeClassifier(
         max_depth=depth, min_samples_leaf=0.01, min_impurity_decrease=0.003, random_state=0
     )
-    tree = model.fit(table, choices, sample_weight=stakes[rows] / (stakes.mean() or 1) + 1e-3).tree_
+    tree = model.fit(table, choices, sample_weight=stakes).tree_
 
     def ask(feature: int, code: int) -> str:
         if feature >= len(bins.names):
@@ -63,7 +72,9 @@ def summarise(
 
     def lines(node: int) -> list[str]:
         if len(found := actions(node)) == 1:
-            return [f"{arms[found.pop()]}  ({tree.n_node_samples[node] / len(rows):.0%} of rows)"]
+            lucky, arm = divmod(found.pop(), len(arms))
+            ration = f"{arms[lucky - 1]} for {price.share:.0%} of them, else " if lucky else ""
+            return [f"{ration}{arms[arm]}  ({tree.n_node_samples[node] / len(rows):.0%} of rows)"]
         yes, no = (
             [f"    {line}" for line in lines(side[node])]
             for side in (tree.children_left, tree.children_right)

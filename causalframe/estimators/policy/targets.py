@@ -13,7 +13,7 @@ from ...core.errors import DataError, IdentificationError
 from ...core.spec import Name, listed
 from ...data.batch import Batch, Layout
 from ...data.derived import with_columns
-from ...data.source import FrameSource, Source
+from ...data.source import Source
 from ...linear.glm import indicators
 from ..logs import PerArm, action_codes, is_column, pick
 from .result import Policy
@@ -108,18 +108,21 @@ class _Computed:
 
 
 def _compute(role: str, given: Any, frame: pd.DataFrame) -> dict[Name, pd.Series]:
-    if isinstance(given, Policy):
-        found = given.choose(FrameSource(frame), None, given.learner.price)[0]
-    else:
-        found = given(frame) if callable(given) else given
-    labelled = isinstance(found, pd.Series | pd.DataFrame)
+    rule = given.chances if isinstance(given, Policy) else given
+    found = rule(frame) if callable(rule) else rule
     if (not isinstance(found, pd.DataFrame) and np.ndim(found) != 1) or len(found) != len(frame):
         raise DataError(
             f"The {role} must give one action for each row of the frame, or a DataFrame with a column of "
             "probabilities for each action."
         )
-    if labelled and not (found.index.equals(frame.index) or found.index.equals(pd.RangeIndex(len(frame)))):
-        raise DataError(f"The {role}'s index differs from the frame's. Keep the rows in their order.")
+    if isinstance(found, pd.Series | pd.DataFrame) and not found.index.equals(frame.index):
+        # A plain index means positions, unless it may be the frame's own from before a sort or a shuffle.
+        moved = not callable(rule) and found.index.isin(frame.index.to_flat_index()).all()
+        if moved or not found.index.equals(pd.RangeIndex(len(frame))):
+            raise DataError(
+                f"The {role}'s index differs from the frame's. Add it to the frame as a column and name "
+                "that, or pass .to_numpy() if its rows are in the frame's order."
+            )
     if isinstance(found, pd.DataFrame):
         return {_Computed(role, arm): found[arm] for arm in found}
     return {_Computed(role): pd.Series(found)}

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ...core.checks import Check
 from ...core.errors import DataError
 from ...core.spec import Name, Names, as_list, choose
 from ...data.batch import Batch
@@ -19,7 +18,7 @@ from ...results.effects import Effects, Story
 from ..driver import run
 from ..fit import Fit
 from ..graphical.covariates import graph_covariates
-from ..logs import PerArm, control_for, pick, read_log
+from ..logs import PerArm, control_for, pick, read_log, require_treated_arm
 from ..report import report
 from ..verb import verb
 from ..weighting.propensity import Propensity
@@ -116,11 +115,12 @@ def policy_value(
     numbers = options.columns | opened.columns | costs.columns
     if isinstance(outcome_model, Mapping):
         numbers |= PerArm("outcome_model", outcome_model, 0.0).columns
+    control = control_for(control, opened, costs)
     sample = prepare(
         source,
         outcome=outcome,
         treatment=treatment,
-        control=control_for(control, opened, costs),
+        control=control,
         covariates=covariates,
         by=by,
         cluster=cluster,
@@ -128,20 +128,29 @@ def policy_value(
         missing=missing,
         numbers=numbers | {role: name for target in targets for role, name in target.numbers.items()},
         codes={role: name for target in targets for role, name in target.codes.items()},
+        optional=costs.columns,
     )
     opened.require_arms(sample.layout)
     costs.require_arms(sample.layout)
-    arms, reused = sample.layout.arms, _reused(policy, sample)
+    require_treated_arm(sample, options, control)
+    arms, measured = sample.layout.arms, sample.layout.outcomes[0]
+    learned = [given.memory for given in (policy, baseline) if isinstance(given, Policy)]
+    reused = [check for memory in learned for check in memory.checks(source, treatment, measured)]
 
     def charged(rows: Batch) -> Batch:
-        return replace(rows, y=rows.y - pick(costs.read(arms, rows.extra, len(rows)), rows.arm))
+        paid = pick(costs.read(arms, rows.extra, len(rows)), rows.arm)
+        if not np.isfinite(paid).all():
+            raise DataError(
+                f"cost={cost!r} is missing or infinite for some actions that were taken. Correct it."
+            )
+        return replace(rows, y=rows.y - paid)
 
     def estimate(name: str, rows: Sample) -> Fit:
         log = read_log(rows, options, opened, seed)
         fit = evaluate(rows, log, targets, opened, name, outcome_model, clip, seed)
         return replace(fit, checks=[*fit.checks, *reused])
 
-    name = f"{as_list(outcome)[0]}{'' if cost is None else ' less cost'}"
+    name = f"{measured}{'' if cost is None else ' less cost'}"
     title = f"Mean {name} under {targets[0].name} for {treatment}"
     if baseline is not None:
         title = f"Gain in {name} per row from {targets[0].name} for {treatment}, over {targets[1].name}"
@@ -159,15 +168,3 @@ def policy_value(
         level=level,
         alternative=alternative,
     )
-
-
-def _reused(policy: Any, sample: Sample) -> list[Check]:
-    if not isinstance(policy, Policy):
-        return []
-    rows, mean = policy.learned_from
-    if sample.n != rows or not np.isclose(sample.census.y.mean[0], mean, rtol=1e-10, atol=0):
-        return []
-    message = (
-        "These are the rows that chose the policy, so its value here is too high. Use its .gain, or new rows."
-    )
-    return [Check("same_rows", "fail", rows, message)]
