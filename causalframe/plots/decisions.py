@@ -7,28 +7,35 @@ import numpy as np
 import pandas as pd
 
 from ..core.arrays import Array
-from .style import GREY, MARKERS, axes, colour, dashes, finish, fitted, legend, text
+from .facets import edges
+from .style import BESIDE, GREY, MARKERS, axes, colour, finish, fitted, legend, panels, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+_OVERLAID = 3  # More arms than this get a panel each, since their bands would hide one another.
 
 
 @fitted
 def distribution(
     histograms: Mapping[Any, tuple[Array, Array]], subject: str, outcome: Any, ax: "Axes | None" = None
 ) -> "Axes":
-    """Draw how each arm's estimated effect is spread over the rows."""
-    ax, handles = axes(ax), []
-    for at, (counts, edges) in enumerate(histograms.values()):
-        density = counts / counts.sum() / np.diff(edges)
-        ax.stairs(density, edges, fill=True, alpha=0.25 if len(histograms) < 5 else 0, color=colour(at))
-        handles.append(ax.stairs(density, edges, color=colour(at), linewidth=1.5, linestyle=dashes(at)))
+    """Draw how the estimated effect is spread over the rows. Several arms get a line each, of one height."""
+    from matplotlib.ticker import PercentFormatter
+
+    several = len(histograms) > 1
+    ax = axes(ax, (7, max(4.2, 1.5 + 0.45 * len(histograms))))
+    for at, (counts, bins) in enumerate(histograms.values()):
+        heights = counts / (1.15 * counts.max() if several else counts.sum())
+        ax.stairs(heights - at, bins, baseline=-at, fill=True, alpha=0.25, color=colour(0))
+        ax.stairs(heights - at, bins, baseline=-at, color=colour(0), linewidth=1.2)
     ax.axvline(0, color=GREY, linewidth=1)
-    if len(histograms) > 1:
-        legend(ax, handles, list(histograms), **_BESIDE)
-    return finish(ax, f"Each row's effect of {subject}", f"Estimated effect on {outcome}", "Density")
+    if several:
+        ax.set_yticks(0.3 - np.arange(len(histograms)), [text(arm, 32) for arm in histograms])
+    else:
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ylabel = "" if several else "Share of rows"
+    return finish(ax, f"Each row's effect of {subject}", f"Estimated effect on {outcome}", ylabel)
 
 
 @fitted
@@ -36,20 +43,29 @@ def qini(curves: pd.DataFrame, subject: str, outcome: Any, ax: "Axes | None" = N
     """Draw the gain from treating the most promising rows first, against treating rows at random."""
     from matplotlib.ticker import PercentFormatter
 
-    ax, handles, arms = axes(ax), [], curves.index.unique("arm")
+    arms, title = curves.index.unique("arm"), f"Targeting {subject}"
+    xlabel, ylabel, apart = "Share of rows treated", f"Gain in {outcome} per row", len(arms) > _OVERLAID
+    columns = 2 if len(arms) == 4 else 3 if len(arms) <= 6 else 4 if len(arms) <= 16 else 6
+    found = panels(ax, len(arms), columns, (2.7, 2.4), sharex=True, sharey=True) if apart else [axes(ax)]
+    handles = []
     for at, arm in enumerate(arms):
-        curve = curves.xs(arm, level="arm")
-        handles += ax.plot(
-            curve.index, curve["estimate"], color=colour(at), marker=MARKERS[at // 6 % 7], markersize=3
-        )
-        ax.fill_between(
-            curve.index, curve["ci_low"], curve["ci_high"], color=colour(at), alpha=0.2, linewidth=0
-        )
-        ax.plot(curve.index, curve["random"], color=colour(at), linestyle=":", linewidth=1)
-    handles += ax.plot([], [], color=GREY, linestyle=":")
-    legend(ax, handles, [*(arms if len(arms) > 1 else ["Best first"]), "At random"], **_BESIDE)
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    return finish(ax, f"Targeting {subject}", "Share of rows treated", f"Gain in {outcome} per row")
+        own, line = (found[at], 0) if apart else (found[0], at)
+        curve, shade = curves.xs(arm, level="arm"), colour(line)
+        handles += own.plot(curve.index, curve["estimate"], color=shade, marker=MARKERS[line], markersize=3)
+        own.fill_between(curve.index, curve["ci_low"], curve["ci_high"], color=shade, alpha=0.2, linewidth=0)
+        own.plot(curve.index, curve["random"], color=GREY if apart else shade, linestyle=":", linewidth=1)
+        own.xaxis.set_major_formatter(PercentFormatter(1))
+        if apart:
+            left, bottom = edges(found, at)
+            finish(own, arm, xlabel * bottom, ylabel * left, 28)
+    names = list(arms) if 1 < len(arms) <= _OVERLAID else ["Best first"]
+    handles = handles[: len(names)] + found[0].plot([], [], color=GREY, linestyle=":")
+    legend(found[min(columns, len(found)) - 1], handles, [*names, "At random"], **BESIDE)
+    if not apart:
+        return finish(found[0], title, xlabel, ylabel)
+    if ax is None:
+        found[0].figure.suptitle(text(title, 25 * columns))
+    return found[0]
 
 
 @fitted
@@ -80,7 +96,7 @@ def period_weights(periods: pd.DataFrame, treatment: Any, ax: "Axes | None" = No
     ax.yaxis.set_major_formatter("{x:,g}")
     shown = slice(None, None, -(-len(at) // 5))
     ax.set_xticks(at[shown], [text(label, 10) for label in periods.index[shown].astype(str)])
-    legend(ax, handles, ["Middle 90%", "Mean", "Largest"], **_BESIDE)
+    legend(ax, handles, ["Middle 90%", "Mean", "Largest"], **BESIDE)
     return finish(ax, f"Stabilised weights for {treatment}", periods.index.name, "Weight")
 
 
@@ -99,5 +115,5 @@ def _bars(shares: pd.DataFrame, ax: "Axes | None") -> "Axes":
     ax.set_ylim(len(shares) - 0.4, -0.6)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     if len(handles) > 1:
-        legend(ax, handles, list(shares), **_BESIDE)
+        legend(ax, handles, list(shares), **BESIDE)
     return ax

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ..core.arrays import Array
-from .style import GREY, legend, text
+from ..core.errors import DataError
+from ..data.timeline import instants
+from .style import BESIDE, GREY, legend, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,9 +48,14 @@ class Look(NamedTuple):
         """Put at most ``steps`` steps on an axis of effects, in percent for lifts."""
         from matplotlib.ticker import MaxNLocator
 
+        from .ticks import Plain
+
         axis.set_major_locator(MaxNLocator(steps, steps=[1, 2, 5, 10]))
-        times, unit = (100, "%") if self.scale == "relative" else (1, "")
-        axis.set_major_formatter(lambda value, _: f"{times * value + 0:,.10g}{unit}".replace("-", "\u2212"))
+        axis.set_major_formatter(_percent if self.scale == "relative" else Plain(grouped=True))
+
+
+def _percent(value: float, _: int) -> str:
+    return f"{100 * value + 0:,.10g}%".replace("-", "\u2212")
 
 
 class Facet(NamedTuple):
@@ -108,14 +115,11 @@ def time_level(table: pd.DataFrame) -> Any:
 
 def dates(values: Any) -> pd.DatetimeIndex | None:
     """Return dates, periods or ISO dates as text on their local clock, and None for anything else."""
-    if isinstance(values, pd.PeriodIndex):
-        return values.to_timestamp()
-    if values.inferred_type == "string" and values.str.fullmatch(r"\d{4}-\d\d(-\d\d)?").all():
-        parsed = pd.DatetimeIndex(pd.to_datetime(values, format="ISO8601", errors="coerce"))
-        return None if parsed.hasnans else parsed
-    return (
-        pd.DatetimeIndex(values).tz_localize(None) if values.inferred_type in ("datetime64", "date") else None
-    )
+    try:
+        times = instants(values, None)
+    except DataError:
+        return None
+    return times.tz_localize(None) if isinstance(times, pd.DatetimeIndex) else None
 
 
 def finite_ends(part: pd.DataFrame, panel: pd.DataFrame) -> tuple[Any, Any]:
@@ -149,6 +153,6 @@ def head(
         entries[Line2D([], [], color=GREY, linestyle="--", linewidth=1)] = "overall"
     if entries:
         in_top_row = next((at for at in range(1, len(found)) if edges(found, at)[0]), len(found))
-        place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "ncols": 1 + len(entries) // 20}
+        place = BESIDE | {"ncols": 1 + len(entries) // 20}
         legend(found[in_top_row - 1], list(entries), list(entries.values()), series.name or None, **place)
     return first

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..core.spec import Name
 from ..inference.sensitivity import OmittedVariable, SignedRanks
-from .style import GREY, axes, colour, finish, fitted, legend
+from .style import BESIDE, GREY, axes, colour, finish, fitted, legend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +32,7 @@ def contour_plot(
     left, errors = model.adjusted(across, up)
     levels = MaxNLocator(8).tick_values(left.min(), left.max())
     lines = ax.contour(across, up, left, levels[levels != 0], colors=GREY, linewidths=0.7, linestyles="solid")
-    ax.clabel(lines, fmt="{:,.6g}".format, fontsize="small")
+    ax.clabel(lines, fmt="{:,.12g}".format, fontsize="small")
     handles, labels = ax.plot([], [], color=GREY, linewidth=0.7), ["adjusted estimate"]
     toward = np.sign(model.estimate) * left
     for surface, style, label in [
@@ -48,14 +48,16 @@ def contour_plot(
     if len(points):
         handles += ax.plot(points[:, 1], points[:, 2], "D", color=colour(0), clip_on=False)
         labels.append(f"as strong as {benchmark}")
-    for times, *place in points:
-        ax.annotate(f"{times:g}×", (place[0], place[1]), (6, -11), textcoords="offset points")
+    labelled = np.full(2, np.inf)
+    for times, *place in sorted(points.tolist(), reverse=True):
+        if np.abs((labelled - place) / reach).max() > 0.04:  # Of those that crowd, the strongest is named.
+            ax.annotate(f"{times:g}×", (place[0], place[1]), (6, 4), textcoords="offset points")
+            labelled = np.array(place)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(1.02, 1))
-    title = (
-        f"Effect of {treatment} on {outcome}, estimated at {model.estimate:.4g}, under a hidden confounder"
-    )
+    legend(ax, handles, labels, **BESIDE)
+    figure = f"{model.estimate:,.0f}" if 1e3 <= abs(model.estimate) < 1e15 else f"{model.estimate:.4g}"
+    title = f"Effect of {treatment} on {outcome}, estimated at {figure}, under a hidden confounder"
     return finish(
         ax, title, f"Its share of unexplained {treatment}", f"Its share of unexplained {outcome}", 55
     )
@@ -101,3 +103,34 @@ def e_value_plot(
     legend(ax, handles, labels, loc="upper right")
     title = f"Hidden confounders that would overturn the effect of {treatment} on {outcome}"
     return finish(ax, title, f"Risk ratio with {treatment}", f"Risk ratio with {outcome}", 50)
+
+
+@fitted
+def trend_plot(row: pd.Series, title: str, time: Name, level: float, ax: "Axes | None" = None) -> "Axes":
+    """Draw the effect that would be left, had the treated been drifting from the comparison units anyway.
+
+    ``row`` has the ``estimate``, ``ci_low`` and ``ci_high``, the ``exposure`` (the bias from one unit of
+    drift), and the largest ``pre_drift`` before adoption.
+    """
+    erasing, before = row["estimate"] / row["exposure"], row["pre_drift"]
+    ends = row[["estimate", "ci_low", "ci_high"]].to_numpy(float)
+    widest = np.abs(ends[np.isfinite(ends)]).max() / row["exposure"]
+    reach = 1.15 * np.fmax(widest, before) * (-1 if erasing < 0 else 1)
+    drifts, ax = np.array([0, reach]), axes(ax, (7.8, 4.2))
+    left = ends[:, None] - row["exposure"] * drifts
+    shown = left[np.isfinite(left)]
+    low, high = left[1:].clip(shown.min(), shown.max())  # A one-sided interval runs to the edge.
+    handles = [
+        *ax.plot(drifts, left[0], color=colour(0)),
+        ax.fill_between(drifts, low, high, color=colour(0), alpha=0.2, linewidth=0),
+        *ax.plot(erasing, 0, "o", color=colour(1)),
+    ]
+    labels = ["effect left", f"{100 * level:g}% interval", "drift that erases it"]
+    if np.isfinite(before):
+        handles.append(ax.axvline(np.copysign(before, reach), color=colour(1), linestyle="--", linewidth=1))
+        labels.append("largest drift before adoption")
+    ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
+    ax.set_xlim(drifts.min(), drifts.max())
+    legend(ax, handles, labels, **BESIDE)
+    xlabel = f"Drift of the treated from the comparison units, per {time}"
+    return finish(ax, f"{title}, if trends are not parallel", xlabel, "Effect", 60)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 MARKERS = ("o", "s", "D", "^", "v", "P", "X")
 GREY = "#888888"
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}  # For a legend.
 _MOST_INCHES = 40
 _P = ParamSpec("_P")
 
@@ -129,7 +130,14 @@ def panels(
 
 
 def finish(ax: "Axes", title: Any = "", xlabel: Any = "", ylabel: Any = "", width: int = 70) -> "Axes":
-    """Title and label a plot, and drop its top and right spines."""
+    """Title and label a plot, write its numbers out, and drop its top and right spines."""
+    from matplotlib.ticker import ScalarFormatter
+
+    from .ticks import Plain
+
+    for axis in (ax.xaxis, ax.yaxis):
+        if type(axis.get_major_formatter()) is ScalarFormatter:
+            axis.set_major_formatter(Plain())
     ax.set_title(text(title, width), fontsize="medium")
     ax.set_xlabel(text(xlabel, width))
     ax.set_ylabel(text(ylabel, 40))

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from ols.trials import analyse, daily
 
 import causalframe as cf
+from causalframe.plots.style import finish
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalframe.CausalWarning")
 
@@ -150,3 +151,27 @@ def test_the_users_figure_keeps_its_size():
     figure, ax = plt.subplots(figsize=(3, 2))
     analyse(D, by="segment").plot(ax=ax)
     assert_allclose(figure.get_size_inches(), (3, 2))
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [([0, 4e6], "2.5M"), ([-8e9, 0], "\u22124B"), ([2019, 2019.5], "2019.2"), ([0, 4e-6], "2e\u221206")],
+)
+def test_an_axis_needs_no_multiplier_or_offset(values, expected):
+    ax = plt.subplots()[1]
+    ax.plot(values, values)
+    finish(ax).figure.canvas.draw()
+    assert expected in words(ax.get_yticklabels())
+    assert not ax.yaxis.get_offset_text().get_text()
+
+
+def test_large_effects_are_written_short():
+    frame = cf.datasets.nsw()
+    for times, expected in [(1, "2,000"), (1e3, "2M")]:
+        ax = frame.assign(re78=frame["re78"] * times).causal.ate(treatment="treat", outcome="re78").plot()
+        assert expected in words(ax.get_xticklabels())
+
+
+def test_quarters_read_as_text_are_a_time():
+    ax = analyse(D.assign(when="2024Q" + (D.day + 1).astype(str)), by="when").plot()
+    assert_allclose(np.diff(ax.lines[0].get_xydata()[:, 0]), [91, 91, 92])
