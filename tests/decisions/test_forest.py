@@ -1,6 +1,9 @@
+import itertools
 import pickle
+import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pandas as pd
@@ -15,6 +18,7 @@ import causalframe as cf
 from benchmarks.designs.decisions import X, arm_means, average, campaign
 from causalframe.estimators.forest.ensemble import Features
 from causalframe.estimators.forest.honest import RIDGE, CausalForest, Centred
+from causalframe.kernels import forest as kernels
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalframe.CausalWarning")
 
@@ -178,3 +182,62 @@ def test_wrong_propensities_and_poor_overlap_are_warned_of(frame):
 def test_the_average_covers_under_confounding(monkeypatch):
     monkeypatch.setenv("CAUSALFRAME_THREADS", "1")
     assert 0.93 <= coverage(lambda rng: average(rng, trees=24), 100) <= 0.97
+
+
+def confounded(n=3_000):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=n), "z": rng.integers(0, 2, n)})
+    frame["arm"] = rng.random(n) < 0.25 + 0.5 * frame["z"]
+    return frame.assign(y=frame["x"] + 3 * frame["z"] + frame["arm"] + rng.normal(size=n))
+
+
+@pytest.mark.parametrize("how", [{"covariates": "x"}, {"graph": "z -> arm -> y; z -> y; x -> y"}], ids=str)
+def test_segments_that_confound_are_adjusted_for(how):
+    frame, asked = confounded(), {"treatment": "arm", "outcome": "y", "by": "z", "trees": 40, **how}
+    fit, best = frame.causal.forest(**asked), frame.causal.policy(**asked, baseline=False)
+    np.testing.assert_allclose([fit.table["estimate"], best.table["estimate"]], 1, atol=0.2)
+    assert fit.predict(frame[["x"]])["estimate"].mean() == pytest.approx(1, abs=0.15)
+
+
+def test_a_segment_that_lacks_an_arm_loses_only_its_own_effect():
+    frame = confounded()
+    frame.loc[frame[~frame["arm"]].index[:200], "z"] = 2
+    fit = frame.causal.forest(treatment="arm", outcome="y", covariates="x", by="z", trees=40)
+    np.testing.assert_allclose(fit.table["estimate"], [1, 1, np.nan], atol=0.2)
+
+
+def test_its_sensitivity_is_that_of_aipw():
+    frame, asked = confounded(), {"treatment": "arm", "outcome": "y", "covariates": ["x", "z"]}
+    found = frame.causal.forest(**asked, trees=40).sensitivity(benchmark="x")
+    expected = frame.causal.ate(**asked, method="aipw").sensitivity(benchmark="x")
+    assert_frame_equal(found.table, expected.table.rename({"aipw": "forest"}), rtol=0.03)
+    assert_frame_equal(found.bounds, expected.bounds, rtol=0.03)
+
+
+def test_many_arms_get_a_panel_each_in_the_qini_plot(frame):
+    many = frame.assign(arm=np.arange(len(frame)) % 9)
+    fit = many.causal.forest(treatment="arm", outcome="y", covariates="x0", trees=8)
+    panels = fit.plot("qini").figure.axes
+    assert [ax.get_title() for ax in panels] == list("12345678")
+    np.testing.assert_allclose(panels[7].lines[0].get_ydata(), fit.qini.loc[8, "estimate"])
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_ctrl_c_stops_a_fit_and_its_threads(frame, monkeypatch, threads):
+    calls, grow = itertools.count(), kernels.grow
+
+    def interrupted(*arguments):
+        if arguments[6] and next(calls) == 10:  # A causal tree.
+            signal.raise_signal(signal.SIGINT)
+        return grow(*arguments)
+
+    monkeypatch.setenv("CAUSALFRAME_THREADS", threads)
+    monkeypatch.setattr(kernels, "grow", interrupted)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs inherit "ignore".
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            frame.causal.forest(treatment="arm", outcome="y", covariates=X, propensity="p", trees=2_000)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert next(calls) < 50
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("causalframe")]

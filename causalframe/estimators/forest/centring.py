@@ -25,6 +25,7 @@ from ...linear.solve import Solver
 from ..driver import run
 from ..fit import Estimates, Fit, by_row
 from ..logs import PerArm, pick, read_log, require_eligible_log
+from ..sensitivity import with_products
 from ..weighting.positivity import one_sided_levels
 from ..weighting.propensity import Propensity
 from .ensemble import Features, Task, grow_forest, read_forest
@@ -65,6 +66,11 @@ class Study(NamedTuple):
         found = run(self.sample.holding(batch), mean)
         return replace(found, checks=[*self.checks, *found.checks], details={"propensity": self.propensity})
 
+    def arm_means(self, scores: Array) -> Estimates:
+        """Return each arm's mean score, with the regression sums that a sensitivity analysis reads."""
+        used = self.sample.holding(self.batch)
+        return with_products(_narrowed(used, len(self.batch) // used.layout.n_segments), self.average(scores))
+
 
 def default_leaf_size(n: int) -> int:
     """Return the fewest rows of each arm in a leaf: 5, growing slowly so that trees stay small."""
@@ -85,16 +91,19 @@ def centre(
         else []
     )
     require_eligible_log(eligible, layout, batch)
-    linear = _narrowed(sample, len(batch))
-    log = read_log(sample if options.learned else linear, options, eligible, seed, strict)
+    wide = _with_segments(sample)
+    known, linear = batch if wide is sample else wide.collect(), _narrowed(wide, len(batch))
+    filled = sample.census.counts > 0  # A segment that lacks an arm loses only its own row of the table.
+    strict &= wide is sample or bool((filled.any(axis=1) == filled.all(axis=1)).all())
+    log = read_log(wide if options.learned else linear, options, eligible, seed, strict)
     seen = log.sample.collect()
     if len(seen) < len(batch):
-        batch = batch.take(np.isin(batch.rows, seen.rows))
+        batch, known = (own.take(np.isin(own.rows, seen.rows)) for own in (batch, known))
     bins, opened = Bins.of(batch, sample), require_eligible_log(eligible, layout, batch)
     features, taken = bins.encode(batch, layout), indicators(batch.arm, len(layout.arms))
     weights = np.ones(len(batch)) if batch.weights is None else batch.weights / batch.weights.mean()
     clusters = np.arange(len(batch)) if batch.cluster is None else pd.factorize(batch.cluster)[0]
-    context = replace(features, numbers=np.vstack([features.numbers, opened[~opened.all(axis=1)]]))
+    context = Features(np.vstack([features.numbers, opened[~opened.all(axis=1)]]), known.factors, known.sizes)
 
     boost = partial(_boost, context, weights, clusters, min(trees, TREES), rng)
     chance = (log.every or read_log(linear, Propensity(), eligible, seed).every)(seen)  # type: ignore[misc]
@@ -108,7 +117,7 @@ def centre(
         chance /= chance.sum(axis=0)
     own = pick(chance, batch.arm) if options.model is None else log.own(seen)
     checks += [_agreement(layout, taken / own - opened, clusters)] * (options.known and not options.clip)
-    y, expected = batch.y[0], boost(batch.y, _regress(batch, layout, opened, weights)[None])[0]
+    y, expected = batch.y[0], boost(batch.y, _regress(known, wide.layout, opened, weights)[None])[0]
     rows = Centred(features, batch.arm, y, weights, clusters, chance.T, own, expected)
     return Study(sample, batch, bins, rows, checks, log.origin)
 
@@ -134,6 +143,22 @@ def _require_size(whole: Layout, sample: Sample, batch: Batch) -> None:
         raise DataError(
             f"Outcome {layout.outcomes[0]!r} is constant, so no effect can vary. Check the column."
         )
+
+
+def _with_segments(sample: Sample) -> Sample:
+    """Add the segments as a category. They may confound, though no effect or policy varies with them."""
+    layout = sample.layout
+    if layout.segments is None or {*layout.terms, *layout.factors}.issuperset(layout.by):
+        return sample
+
+    def widened(rows: Batch) -> Batch:
+        factors = np.vstack([rows.factors, np.asarray(rows.segment)])
+        return replace(rows, factors=factors, sizes=(*rows.sizes, layout.n_segments))
+
+    labels = pd.Index(map(layout.segment_name, range(layout.n_segments)))
+    return sample.map(
+        widened, factors=layout.factors | {f"{', '.join(map(str, layout.by))} (by)": labels}
+    ).compact()
 
 
 def _modest(layout: Layout, n: int) -> tuple[slice, list[int]]:

@@ -122,7 +122,7 @@ def forest(
         leaf_size: The fewest rows of each arm that a split may leave. It is 5, and grows past 27,000 rows.
         control: The arm that the others are compared with, as in ``ate``.
         propensity: Known probabilities, a classifier or a ``cf.Propensity``. By default they are estimated.
-        by: Segments that each get an average effect, from the one forest.
+        by: Segments that each get an average effect, from the one forest. They are adjusted for too.
         cluster: Who was assigned. Trees sample whole clusters.
         weights: Sampling weights.
         scale: The scale of the average, as in ``ate``. Each row's effect is a difference.
@@ -166,7 +166,7 @@ def forest(
     subject = f"{treatment} ({arms[0] if len(arms) == 1 else 'each arm'} vs {base}) on {name}"
     assumption = f"This is causal if {treatment} was assigned as good as at random given the covariates."
     story = Story(f"Average effect of {subject}", assumption, base)
-    found = {"forest": study.average(scores.T)}
+    found = {"forest": study.arm_means(scores.T)}
     average = compare_arms(study.sample, found, [name], story, None, scale, level, alternative)
     curves = [_qini(rows, raw[:, 0, at], scores[:, at + 1] - scores[:, 0], level) for at in range(len(arms))]
     targeting = pd.concat([curve for curve, _ in curves], keys=arms, names=["arm"])
