@@ -34,7 +34,7 @@ def nearest(
 ) -> tuple[Array, Array]:
     """Return the range of ``offered`` that holds each score's ``k`` nearest units and all tied with them."""
     start, stop = np.empty(len(score), np.int64), np.empty(len(score), np.int64)
-    at = 0
+    at = low[0] + np.searchsorted(offered[low[0] : high[0]], score[0]) if len(score) else 0
     for i in range(len(score)):
         at = max(at, low[i])
         while at < high[i] and offered[at] < score[i]:
@@ -55,6 +55,18 @@ def nearest(
                 reach = min(reach, min(below, above) + tie)
         start[i], stop[i] = left, right
     return start, stop
+
+
+@kernel
+def ranges(start: Array, stop: Array) -> tuple[Array, Array]:
+    """Return which range each number belongs to, and the numbers, of all ``range(start, stop)`` together."""
+    total, at = stop.sum() - start.sum(), 0
+    owner, numbers = np.empty(total, np.int64), np.empty(total, np.int64)
+    for i in range(len(start)):
+        for number in range(start[i], stop[i]):
+            owner[at], numbers[at] = i, number
+            at += 1
+    return owner, numbers
 
 
 @inline

@@ -13,6 +13,7 @@ from ..core.arrays import Array
 from .compile import inline, kernel, reduction
 
 FAN = 128
+SAMPLE = 1024  # The points that choose where a part is split.
 ROUNDING = 1e-6  # Bounds the error of a single-precision distance, relative to the lengths involved.
 
 
@@ -36,7 +37,7 @@ def build(points: Array, low: Array, high: Array) -> Tree:
         padded = np.pad(rows, ((0, -len(rows) % FAN), (0, 0)), "edge")
         return np.ascontiguousarray(padded.reshape(-1, FAN, rows.shape[1]).transpose(0, 2, 1))
 
-    order = _arrange(points, low, high)
+    order = arrange(points, low, high)
     leaves, numbers = grouped(points.astype(np.float32).take(order, axis=0)), grouped(order[:, None])
     level = [leaves, leaves, numbers, numbers]
     levels: list[list[Array]] = []
@@ -68,28 +69,30 @@ def _select(key: Array, order: Array, first: int, last: int, rank: int) -> None:
 
 
 @kernel
-def _arrange(points: Array, low: Array, high: Array) -> Array:
-    """Order the points by halving at powers of two.
+def arrange(points: Array, low: Array, high: Array) -> Array:
+    """Order the points by halving at powers of two, depth first so that a part is still in the cache.
 
     A part wider than its queries' range is split by number, and any other on the axis that varies most.
     """
-    order, key, spread = np.arange(len(points)), np.empty(len(points)), np.empty(points.shape[1])
-    half = FAN
-    while 2 * half < len(points):
-        half *= 2
-    while half >= FAN:
-        for first in range(0, len(points) - half, 2 * half):
-            stop = min(first + 2 * half, len(points))
+    n = len(points)
+    order, key, spread = np.arange(n), np.empty(n), np.empty(points.shape[1])
+    for first in range(0, n - FAN, 2 * FAN):
+        half = FAN
+        while first % (4 * half) == 0 and first + 2 * half < n:
+            half *= 2
+        while half >= FAN:
+            stop = min(first + 2 * half, n)
             least, most, spread[:] = order[first], order[first], 0.0
             for i in range(first + 1, stop):
                 least, most = min(least, order[i]), max(most, order[i])
+            for i in range(first + 1, stop, 1 + (stop - first) // SAMPLE):
                 for axis in range(len(spread)):
                     spread[axis] += (points[order[i], axis] - points[order[(first + i) // 2], axis]) ** 2
             widest, centre = np.argmax(spread), (least + most) // 2
             for i in range(first, stop):
                 key[i] = order[i] if low[centre] > least or high[centre] <= most else points[order[i], widest]
             _select(key, order, first, stop - 1, first + half)
-        half //= 2
+            half //= 2
     return order
 
 
@@ -138,7 +141,7 @@ def search(
     found, distance = np.empty(len(order), np.int64), np.empty(len(order))
     query, squares = np.empty(queries.shape[1], np.float32), np.empty(FAN, np.float32)
     stack, gaps = np.empty(8 * FAN, np.int64), np.empty(8 * FAN, np.float32)
-    spent = np.zeros(len(children), np.bool_)
+    spent = most < 0  # Nodes that are known to have no unit left.
     sources, targets = [0][:0], [0][:0]
     for turn, i in enumerate(turns):
         size, depth, reach, screen, length = 0, 1, np.inf, np.float32(np.inf), 0.0
@@ -153,9 +156,14 @@ def search(
             if children[node] >= 0:
                 _to_boxes(lower, upper, children[node], query, squares)
                 best = bottom = depth
+                first, spent[node] = children[node] * FAN, True
                 for j in range(FAN):
-                    stack[depth], gaps[depth] = children[node] * FAN + j, squares[j]
-                    depth += squares[j] <= screen
+                    stack[depth], gaps[depth] = first + j, squares[j]
+                    depth += (squares[j] <= screen) & ~spent[first + j]
+                for j in range(FAN):
+                    if not spent[first + j]:
+                        spent[node] = False
+                        break
                 for at in range(bottom, depth):
                     if gaps[at] < gaps[best] and most[stack[at]] >= low[i] and least[stack[at]] < high[i]:
                         best = at
@@ -165,12 +173,12 @@ def search(
                 continue
             if not _to_points(leaves, node, query, squares, screen):
                 continue
-            empty = 0
-            for j in range(min(FAN, len(order) - node * FAN)):
+            left = min(FAN, len(order) - node * FAN)
+            for j in range(left):
                 if squares[j] > screen:
                     continue
                 point = order[node * FAN + j]
-                empty += count[point] == 0
+                left -= count[point] == 0
                 if count[point] == 0 or not low[i] <= point < high[i]:
                     continue
                 total = 0.0
@@ -178,7 +186,7 @@ def search(
                     total += (queries[i, axis] - points[point, axis]) ** 2
                 size, reach = _admit(found, distance, size, point, np.sqrt(total), count, k, tie)
                 screen = np.float32((reach + ROUNDING * (length + reach * len(query))) ** 2)
-            spent[node] = empty == FAN
+            spent[node] = left == 0
         if take and size:
             found[0], size = found[:size].min(), 1
             count[found[0]] -= 1

@@ -1,11 +1,14 @@
 """The matching searches against all-pairs versions, on data with and without ties."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 
+from causalframe.estimators.matching import search
 from causalframe.estimators.matching.search import Pool, Units
 
 quick = settings(max_examples=50)
@@ -41,7 +44,8 @@ def assert_disjoint_and_allowed(links, k, distance):
 @given(problems())
 def test_nearest_keeps_the_k_nearest_and_their_ties(problem):
     units, k, width, own, distance = problem
-    links = Pool.of(units).nearest([(own, not own)], k, width)
+    with patch.multiple(search, BLOCK=37, QUERIES=37):
+        links = Pool.of(units).nearest([(own, not own)], k, width)
     reach = np.sort(distance, axis=1)[:, min(k, len(units)) - 1, None]
     expected = np.isfinite(distance) & (distance <= reach + 1e-10)
     rows, matches, _ = links.pairs()

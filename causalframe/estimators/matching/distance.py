@@ -172,4 +172,4 @@ def _combine(keys: list[Array], n: int) -> Array:
         if (int(stratum.max()) + 1) * len(values) >= 2**62:
             stratum = pd.factorize(stratum, sort=True)[0]
         stratum = stratum * len(values) + codes
-    return pd.factorize(stratum, sort=True)[0] if len(keys) > 1 else stratum
+    return (pd.factorize(stratum, sort=True)[0] if len(keys) > 1 else stratum).astype(np.int32)

@@ -8,13 +8,6 @@ import numpy as np
 from ...core.arrays import Array
 
 
-def ranges(start: Array, stop: Array) -> tuple[Array, Array]:
-    """Return which range each number belongs to, and the numbers, of all ``range(start, stop)`` together."""
-    size = stop - start
-    owner = np.repeat(np.arange(len(size)), size)
-    return owner, np.arange(len(owner)) + (stop - np.cumsum(size))[owner]
-
-
 @dataclass(frozen=True, eq=False)
 class Links:
     """Every row of cell ``source[i]`` is matched to every row of cell ``target[i]``.
@@ -60,6 +53,8 @@ class Links:
 
     def pairs(self) -> tuple[Array, Array, Array]:
         """Return the row, its match and their link, for every pair of rows."""
+        from ...kernels.line import ranges
+
         rows, stop = np.argsort(self.cell, kind="stable"), np.cumsum(self.count)
         start = stop - self.count
         link, row = ranges(start[self.source], stop[self.source])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from ...core.arrays import Array
 from ...core.checks import Check, check
 from ...core.errors import DataError
 from ...core.spec import listed
+from ...core.sums import merge
+from ...core.threads import thread_map
 from ...data.batch import Batch
 from ...data.sample import Sample
 from ...linear.design import Design
@@ -22,7 +24,7 @@ from ..weighting.balance import measure_balance
 from .distance import Measured, measure
 from .links import Links
 from .options import Options
-from .search import Pool
+from .search import BLOCK, Pool
 
 SEEKERS = {"att": [True], "atc": [False], "ate": [True, False]}
 _WHO = {"att": "treated rows", "atc": "controls", "ate": "rows"}
@@ -90,7 +92,7 @@ class Matched:
         """The weight that each row receives as a match: Abadie and Imbens' ``K``."""
         return self.links.uses()
 
-    @property
+    @cached_property
     def weights(self) -> Array:
         """Each row's weight in its arm's mean. Each arm's add up to ``size``."""
         return self.links.matched + self.uses
@@ -161,15 +163,22 @@ class Matched:
                 "balance": love,
                 "distribution": partial(self.balance.plot, "distribution"),
             }
-        if self.options.stratified:  # The propensity is the stratum's treated share.
-            stratum = self.measured.units.stratum
-            chance = (np.bincount(stratum, self.treated) / np.bincount(stratum))[stratum]
-        else:
-            chance = expit(self.measured.units.score)
-        bins = np.minimum((chance * _BINS).astype(np.intp), _BINS - 1) + _BINS * self.treated
-        histogram = np.array([np.bincount(bins, stage, 2 * _BINS) for stage in (None, self.weights)])
-        overlap = partial(overlap_plot, histogram.reshape(1, 2, 2, _BINS), layout.treatment, layout.arms)
-        return plots | {"overlap": overlap}
+        return plots | {"overlap": partial(overlap_plot, self._histogram(), layout.treatment, layout.arms)}
+
+    def _histogram(self) -> Array:
+        """Return each arm's propensities before and after. Under strata alone they are the treated shares."""
+        units, weights = self.measured.units, self.weights
+        shares = None
+        if self.options.stratified:
+            shares = np.bincount(units.stratum, units.treated) / np.bincount(units.stratum)
+
+        def count(at: slice) -> Array:
+            chance = expit(units.score[at]) if shares is None else shares[units.stratum[at]]
+            bins = np.minimum((chance * _BINS).astype(np.intp), _BINS - 1) + _BINS * units.treated[at]
+            return np.array([np.bincount(bins, stage, 2 * _BINS) for stage in (None, weights[at])])
+
+        blocks = (slice(start, start + BLOCK) for start in range(0, len(units), BLOCK))
+        return reduce(merge, thread_map(count, blocks)).reshape(1, 2, 2, _BINS)
 
     def checks(self, allow_chance: bool) -> list[Check]:
         """With ``allow_chance``, an imbalance up to 0.2 that is within sampling error passes."""

@@ -78,8 +78,10 @@ class Donors:
             residual, imputed = residual - levels[:, own], imputed + levels[:, stratum[served]]
             leverage += (1 - leverage) * uses / total[own]
         residual = weight * _studentised(residual, leverage)
-        scores[:, served] += imputed - mean[:, None]
-        scores[:, used] += residual
+        imputed -= mean[:, None]
+        for own, filled, pulled in zip(scores, imputed, residual, strict=True):
+            np.add.at(own, served, filled)
+            np.add.at(own, used, pulled)
         if not covariates and matched.measured.model is not None:
             scores += self._through_propensity(residual)
         return weight

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from operator import call
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...core.arrays import Array
 from ...core.errors import DataError
 from ...core.threads import thread_map
-from .links import Links, ranges
+from .links import Links
 
 if TYPE_CHECKING:
     from ...kernels.tree import Tree
 
 TIE = 1e-10  # Distances this close are tied: they differ by rounding, which changes with the order of rows.
-QUERIES = 2048  # Searches in one thread's task.
+QUERIES = 2048  # Searches of a tree in one thread's task.
+BLOCK = 65_536  # Rows in a task that sweeps them.
 MAX_CANDIDATES = 10_000_000
 MAX_SEEKERS = 25_000
 TICK = 1e-8  # Assignment costs are whole ticks, so that rounding cannot change which optimum is found.
@@ -60,24 +63,25 @@ class Units:
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """Units sorted by stratum and score. ``rows`` are their positions before sorting, and each ``cell`` is a
-    run of identical units of one arm."""
+    """Units sorted by stratum and score. ``rows`` are their positions before sorting.
+
+    A cell is a run of identical units of one arm, and ``new`` marks where each begins.
+    """
 
     units: Units
     rows: Array
-    cell: Array
+    new: Array
 
     @classmethod
     def of(cls, units: Units, keys: Callable[[Array], list[Array]] | None = None, seed: int = 0) -> Pool:
         """Sort ``units``. With ``keys``, the rows of a cell are sorted by ``keys(rows)`` and then shuffled,
         so that their order is random and yet owes nothing to the order in which they came."""
-        rows = np.argsort(units.score)
-        if units.stratum.any():
-            rows = rows[
-                np.argsort(units.stratum[rows].astype(np.min_scalar_type(units.stratum.max())), kind="stable")
-            ]
-        score, stratum = units.score[rows], units.stratum[rows]
-        new = np.append(True, (np.diff(score) > TIE / 100) | (np.diff(stratum) != 0))
+        rows, stratum = np.argsort(units.score), units.stratum
+        if stratum.any():
+            rows = rows[np.argsort(stratum.astype(np.min_scalar_type(stratum.max()))[rows], kind="stable")]
+            stratum = stratum[rows]
+        score = units.score[rows]
+        new = np.append(True, (np.diff(score) > TIE / 100) | (stratum[1:] != stratum[:-1]))
         tied = np.flatnonzero(~new | np.append(~new[1:], False))
         run = np.cumsum(new[tied])
         score[tied] = score[tied[new[tied]]][run - 1]
@@ -92,25 +96,34 @@ class Pool:
             order = order[np.argsort(np.cumsum(new[tied]) + shuffle / 2)]
         rows[tied] = rows[tied[order]]
         points = None if units.points is None else units.points.take(rows, axis=0)
-        return cls(Units(units.treated[rows], score, stratum, points), rows, np.cumsum(new) - 1)
+        return cls(Units(units.treated[rows], score, stratum, points), rows, new)
 
     def cells(self, treated: bool) -> tuple[Array, Array]:
         """Return the first unit and the size of each cell of an arm."""
-        first = np.flatnonzero(np.diff(self.cell, prepend=-1))
-        kept = self.units.treated[first] == treated
-        return first[kept], np.diff(first, append=len(self.cell))[kept]
+        own = self.units.treated == treated
+        first, last = np.flatnonzero(own & self.new), np.flatnonzero(own & np.append(self.new[1:], True))
+        return first, last - first + 1
 
     def nearest(self, arms: list[tuple[bool, bool]], k: int, width: float) -> Links:
         """Link each unit to its ``k`` nearest and all tied with them, for each (own arm, other arm)."""
-        links = []
-        for own, other in arms:
-            (seeking, _), (offered, count) = self.cells(own), self.cells(other)
-            source, target = _nearest(self.units[seeking], self.units[offered], count, k, width)
-            links.append((seeking[source], offered[target]))
-        source, target = (np.concatenate(side) for side in zip(*links, strict=True))
-        cell = np.empty_like(self.cell)
-        cell[self.rows] = self.cell
-        return Links(cell, self.cell[source], self.cell[target], self.units.distance(source, target))
+        numbers = np.cumsum(self.new)
+        numbers -= 1
+        cell = np.empty_like(numbers)
+        cell[self.rows] = numbers
+        first, count = zip(*thread_map(self.cells, (False, True)), strict=True)
+        units = list(thread_map(self.units.__getitem__, first))
+
+        def link(own: bool, other: bool, task: Callable[[], tuple[Array, Array]]) -> tuple[Array, ...]:
+            source, target = task()
+            source, target = first[own][source], first[other][target]
+            return numbers[source], numbers[target], self.units.distance(source, target)
+
+        tasks = [
+            partial(link, own, other, task)
+            for own, other in arms
+            for task in _nearest(units[own], units[other], count[other], k, width)
+        ]
+        return Links(cell, *_joined(tasks))
 
     def greedy(self, treated: bool, k: int, width: float, order: str) -> Links:
         """Let an arm's units in turn take the nearest free unit of the other, in ``k`` rounds."""
@@ -148,7 +161,9 @@ class Pool:
         places = np.repeat(np.arange(len(self.units)), np.where(self.units.treated == treated, k, 1))
         units = self.units[places]
         chosen = (
-            _along_line(units, width) if units.points is None else _assign(units, self.cell[places], width)
+            _along_line(units, width)
+            if units.points is None
+            else _assign(units, np.cumsum(self.new)[places], width)
         )
         source, target = (places[side] for side in chosen)
         return self._disjoint(*((source, target) if treated else (target, source)))
@@ -166,21 +181,38 @@ def fingerprint(columns: Array) -> Array:
     return total
 
 
-def _nearest(queries: Units, offered: Units, count: Array, k: int, width: float) -> tuple[Array, Array]:
+def _nearest(
+    queries: Units, offered: Units, count: Array, k: int, width: float
+) -> list[Callable[[], tuple[Array, Array]]]:
+    """Return tasks that each link some of the queries to their nearest, by their positions."""
     from ...kernels import line, tree
 
     low, high = queries.windows(offered, width)
     if (points := queries.points) is None or not len(offered):
-        return ranges(*line.nearest(queries.score, low, high, offered.score, count, k, TIE))
-    index = offered.tree(width)
+
+        def sweep(start: int) -> tuple[Array, Array]:
+            at = slice(start, start + BLOCK)
+            found = line.nearest(queries.score[at], low[at], high[at], offered.score, count, k, TIE)
+            source, target = line.ranges(*found)
+            return start + source, target
+
+        return [partial(sweep, start) for start in range(0, len(queries) or 1, BLOCK)]
 
     def search(turns: Array) -> tuple[Array, Array]:
         turn, point = tree.search(index, count, points, low, high, turns, k, TIE, False)
         return turns[turn], point
 
-    tasks = np.array_split(np.arange(len(queries)), 1 + len(queries) // QUERIES)
-    source, target = zip(*thread_map(search, tasks, "Matching"), strict=True)
-    return np.concatenate(source), np.concatenate(target)
+    # Queries that follow each other are close, so they find the same leaves in the cache.
+    steps: list[Callable[[], Any]] = [
+        partial(offered.tree, width),
+        partial(tree.arrange, points, *queries.windows(queries, width)),
+    ]
+    index, order = thread_map(call, steps)
+    return [partial(search, turns) for turns in np.array_split(order, 1 + len(order) // QUERIES)]
+
+
+def _joined(tasks: Sequence[Callable[[], tuple[Array, ...]]]) -> list[Array]:
+    return [np.concatenate(parts) for parts in zip(*thread_map(call, tasks, "Matching"), strict=True)]
 
 
 def _along_line(units: Units, width: float) -> tuple[Array, Array]:
@@ -208,6 +240,8 @@ def _assign(units: Units, cell: Array, width: float) -> tuple[Array, Array]:
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
+    from ...kernels.line import ranges
+
     seeks = units.treated == (np.bincount(units.stratum, 2 * units.treated - 1) <= 0)[units.stratum]
     seeking, free = np.flatnonzero(seeks), np.flatnonzero(~seeks)
     n, (low, high) = len(seeking), units[seeking].windows(units[free], width)
@@ -225,7 +259,7 @@ def _assign(units: Units, cell: Array, width: float) -> tuple[Array, Array]:
         source, target = source[kept], target[kept]
         for k in np.unique(shown[growing]):
             asking = growing[shown[growing] == k]
-            query, near = _nearest(units[seeking[asking]], offered, count, int(k), width)
+            query, near = _joined(_nearest(units[seeking[asking]], offered, count, int(k), width))
             link, step = ranges(0 * near, np.minimum(count[near], k))
             seeker, near = asking[query[link]], near[link]  # Identical seekers see different units of a cell.
             source, target = (
