@@ -241,3 +241,16 @@ def test_ctrl_c_stops_a_fit_and_its_threads(frame, monkeypatch, threads):
         signal.signal(signal.SIGINT, handler)
     assert next(calls) < 50
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("causalframe")]
+
+
+def test_the_qini_band_and_the_tests_hold_where_effects_are_equal(monkeypatch):
+    monkeypatch.setenv("CAUSALFRAME_THREADS", "1")
+    statistics = []
+    for rng in np.random.default_rng(0).spawn(100):
+        rows = pd.DataFrame({"x": rng.normal(size=600), "arm": rng.random(600) < 0.5})
+        rows["y"] = rows["arm"] + rng.normal(size=600)
+        fit = rows.causal.forest(treatment="arm", outcome="y", covariates="x", propensity=0.5, trees=80)
+        half = fit.qini.xs(0.5, level="share").eval("(estimate - random) / std_error")
+        statistics.append([*half, *fit.calibration.table.eval("estimate / std_error")])
+    np.testing.assert_allclose(np.std(statistics, axis=0), 1, atol=0.25)
+    assert (np.array(statistics) > 1.645).mean(axis=0).max() <= 0.07

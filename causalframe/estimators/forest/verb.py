@@ -168,27 +168,13 @@ def forest(
     story = Story(f"Average effect of {subject}", assumption, base)
     found = {"forest": study.arm_means(scores.T)}
     average = compare_arms(study.sample, found, [name], story, None, scale, level, alternative)
-    curves = [_qini(rows, raw[:, 0, at], scores[:, at + 1] - scores[:, 0], level) for at in range(len(arms))]
-    targeting = pd.concat([curve for curve, _ in curves], keys=arms, names=["arm"])
-    tests = np.array(
-        [
-            [(slope, variance), area]
-            for slope, variance, (_, area) in zip(stretch.slope, stretch.variance, curves, strict=True)
-        ]
-    ).reshape(-1, 2)
-    calibration = Effects(
-        index=pd.MultiIndex.from_product([arms, ["slope", "qini_area"]], names=["arm", "test"]),
-        columns={
-            "estimate": tests[:, 0],
-            "dof": np.where(np.isfinite(tests[:, 1]), np.inf, np.nan),
-            "n": np.full(len(tests), len(raw)),
-        },
-        covariance=Covariance.of_variances(np.nan_to_num(tests[:, 1], posinf=0)),
-        family=np.arange(len(tests)),
-        story=Story(f"Whether the effect of {subject} varies", _READING, base),
-        level=level,
-        alternative="greater",
+    gains, reuse = scores[:, 1:] - scores[:, :1], _reuse(raw)
+    curves, areas = zip(
+        *(_qini(rows, raw[:, 0, at], gains[:, at], reuse[at], level) for at in range(len(arms))), strict=True
     )
+    targeting = pd.concat(curves, keys=arms, names=["arm"])
+    tests = np.column_stack([stretch.slope, stretch.variance * reuse, areas]).reshape(-1, 2)
+    varies = Story(f"Whether the effect of {subject} varies", _READING, base)
     histograms = {arm: np.histogram(line, 40) for arm, line in zip(arms, effects.T, strict=True)}
     splits = _importance(grown, study.bins)
     pictures = {
@@ -208,7 +194,7 @@ def forest(
         out_of_bag=raw,
         targeting=targeting,
         splits=splits,
-        calibration=calibration,
+        calibration=_calibration(tests, arms, len(raw), varies, level),
     )
 
 
@@ -233,8 +219,36 @@ def _importance(trees: CausalForest, bins: Bins) -> pd.Series:
     return shares.groupby(level=0, sort=False).sum().sort_values(ascending=False).rename("importance")
 
 
+def _reuse(raw: Array) -> Array:
+    """Return, for each arm, the factor on the variance of a statistic that tests out-of-bag effects.
+
+    Two rows each help to estimate the other's effect, so their noise enters twice. That doubles the
+    variance where the effects' spread is all noise, and adds nothing where it is all real.
+    """
+    noise = raw[:, 1].mean(axis=0)
+    return 1 + noise / np.maximum(raw[:, 0].var(axis=0), noise + 1e-300)
+
+
+def _calibration(tests: Array, arms: pd.Index, n: int, story: Story, level: float) -> Effects:
+    """Return ``tests`` as effects. Each arm has two lines of an estimate and its variance."""
+    estimate, variance = tests.T
+    return Effects(
+        index=pd.MultiIndex.from_product([arms, ["slope", "qini_area"]], names=["arm", "test"]),
+        columns={
+            "estimate": estimate,
+            "dof": np.where(np.isfinite(variance), np.inf, np.nan),
+            "n": np.full(len(tests), n),
+        },
+        covariance=Covariance.of_variances(np.nan_to_num(variance, posinf=0)),
+        family=np.arange(len(tests)),
+        story=story,
+        level=level,
+        alternative="greater",
+    )
+
+
 def _qini(
-    rows: Centred, priority: Array, scores: Array, level: float
+    rows: Centred, priority: Array, scores: Array, reuse: float, level: float
 ) -> tuple[pd.DataFrame, tuple[float, float]]:
     """Return the targeting curve, and its area above random targeting with that area's variance.
 
@@ -248,7 +262,7 @@ def _qini(
 
     def excess(treated: Array) -> tuple[float, float]:
         terms = (treated - shares @ treated) * (scores - mean)
-        return shares @ terms, rows.sum_of_squares(shares * (terms - shares @ terms))
+        return shares @ terms, reuse * rows.sum_of_squares(shares * (terms - shares @ terms))
 
     above, variance = np.array([excess(((share - before) / width).clip(0, 1)) for share in SHARES]).T
     gain, error = above + SHARES * mean, np.sqrt(variance)
