@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,48 @@ from ..core.arrays import Array, frozen
 from ..core.errors import DataError
 from ..core.limits import require_memory
 from ..core.spec import Name
+from ..core.sums import merge
 
 Piece = tuple[Array, Array, Array]
 """Some rows, as unit codes, period codes and one value each."""
+
+
+@dataclass(frozen=True, eq=False)
+class Greatest:
+    """The greatest of some integers in each unit: a summary that becomes a table once it is as large."""
+
+    units: int
+    pieces: list[tuple[Array, Array]]  # Unit codes (n) and values (k, n).
+    dense: Array | None = None
+
+    @classmethod
+    def of(cls, unit: Array, values: Array, units: int) -> "Greatest":
+        changes = np.append(True, unit[1:] != unit[:-1])
+        if 2 * np.count_nonzero(changes) < len(unit):
+            runs = np.flatnonzero(changes)
+            unit, values = unit[runs], np.maximum.reduceat(values, runs, axis=1)
+        return cls(units, [(unit, values)])
+
+    def __add__(self, other: "Greatest") -> "Greatest":
+        dense = other.dense if self.dense is None else self.dense
+        if self.dense is not None and other.dense is not None:
+            dense = np.maximum(self.dense, other.dense)
+        both = Greatest(self.units, self.pieces + other.pieces, dense)
+        if dense is None and 4 * sum(len(unit) for unit, _ in both.pieces) < self.units:
+            return both
+        return Greatest(self.units, [], both.table())
+
+    def table(self) -> Array:
+        """Return (k, units), with -1 for a unit without rows."""
+        from ..kernels.panel import raise_to
+
+        if self.dense is None:
+            dense = np.full((len(self.pieces[0][1]), self.units), -1, self.pieces[0][1].dtype)
+        else:  # Written in place: a merge that is run twice does a maximum no harm.
+            dense = np.require(self.dense, requirements="W")
+        for unit, values in self.pieces:
+            raise_to(frozen(unit, np.int32), frozen(values, dense.dtype), dense)
+        return dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +61,7 @@ class Grid:
 
     units: pd.Index
     periods: pd.Index
+    coded: bool = False  # Whether ``units`` holds codes in place of labels, so that faults are ``Unnamed``.
 
     def lay_out(self, pieces: Iterable[Piece], slots: Array | None = None) -> Array:
         """Return a unit-by-period array of the values, NaN where there is no row.
@@ -40,10 +81,11 @@ class Grid:
         for unit, period, values in pieces:
             row = place(frozen(unit, np.int32), frozen(period, np.int32), frozen(values), slots, wide)
             if row >= 0:
-                raise DataError(
-                    f"There are duplicate rows for {_name(self.units, unit[row])} in "
-                    f"{_name(self.periods, period[row])}. A panel has one row per unit and period: "
-                    "aggregate the duplicates, or drop them."
+                raise self._fault(
+                    "There are duplicate rows for",
+                    unit[row],
+                    f" in {_name(self.periods, period[row])}. A panel has one row per unit and period: "
+                    "aggregate the duplicates, or drop them.",
                 )
         return wide
 
@@ -55,9 +97,10 @@ class Grid:
         for unit, _, codes in pieces:
             row = record(frozen(unit, np.int32), frozen(codes, np.int32), found)
             if row >= 0:
-                raise DataError(
-                    f"Column {column!r} varies within {_name(self.units, unit[row])}, "
-                    "but must be the same in all of a unit's rows. Give each unit one value."
+                raise self._fault(
+                    f"Column {column!r} varies within",
+                    unit[row],
+                    ", but must be the same in all of a unit's rows. Give each unit one value.",
                 )
         return found
 
@@ -66,15 +109,18 @@ class Grid:
 
         A unit that is never seen untreated gets 0, since it may have been treated from the start.
         """
-        from ..kernels.panel import switches
+        return self.history(reduce(merge, (self.switches(*piece) for piece in pieces)), column)[0]
 
-        never = len(self.periods)
-        first_on = np.full(len(self.units), never, np.int32)
-        last_off = np.full(len(self.units), -1, np.int32)
-        for unit, period, treated in pieces:
-            switches(
-                frozen(unit, np.int32), frozen(period, np.int32), frozen(treated, bool), first_on, last_off
-            )
+    def switches(self, unit: Array, period: Array, treated: Array) -> Greatest:
+        """Summarise some rows for ``history``."""
+        on, period = treated != 0, period.astype(np.int32, copy=False)
+        ends = np.array([on * (len(self.periods) - period), ~on * (period + 1)]) - 1
+        return Greatest.of(unit, ends, len(self.units))
+
+    def history(self, switches: Greatest, column: Name) -> tuple[Array, Array]:
+        """Return each unit's ``adoption``, and its last untreated period or -1."""
+        never, (from_end, last_off) = len(self.periods), switches.table()
+        first_on = never - 1 - from_end
         if len(off := np.flatnonzero(last_off > first_on)):
             raise DataError(
                 f"Treatment {column!r} switches off for {_name(self.units, off[0])}: it is on in "
@@ -82,7 +128,20 @@ class Grid:
                 f"({len(off):,} of {len(self.units):,} units do this). Units must stay treated once they "
                 "start: mark every period since the first as treated, or drop those units."
             )
-        return np.where(last_off >= 0, first_on, np.where(first_on == never, -1, 0))
+        return np.where(last_off >= 0, first_on, np.where(first_on == never, -1, 0)), last_off
+
+    def _fault(self, before: str, unit: int, after: str) -> DataError:
+        if self.coded:
+            return Unnamed(before, self.units[unit], after)
+        return Unnamed(before, unit, after).named(self.units)
+
+
+class Unnamed(DataError):
+    """A fault found where the units' labels are not at hand: the words before a unit's code, and after."""
+
+    def named(self, units: pd.Index) -> DataError:
+        before, unit, after = self.args
+        return DataError(f"{before} {_name(units, unit)}{after}")
 
 
 def _name(labels: pd.Index, code: int) -> str:

@@ -30,10 +30,8 @@ def record(unit: Array, codes: Array, out: Array) -> int:
 
 
 @kernel
-def switches(unit: Array, period: Array, treated: Array, first_on: Array, last_off: Array) -> None:
-    """Update each unit's first treated period and its last untreated one."""
-    for row in range(len(unit)):
-        if treated[row]:
-            first_on[unit[row]] = min(first_on[unit[row]], period[row])
-        else:
-            last_off[unit[row]] = max(last_off[unit[row]], period[row])
+def raise_to(unit: Array, values: Array, out: Array) -> None:
+    """Raise each ``out[:, unit]`` to the row's ``values`` (k, n), where those are greater."""
+    for line in range(len(values)):
+        for row in range(len(unit)):
+            out[line, unit[row]] = max(out[line, unit[row]], values[line, row])

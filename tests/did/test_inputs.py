@@ -1,6 +1,7 @@
 """Panels as users bring them, the checks, and the plots."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -228,3 +229,36 @@ def test_a_date_inside_a_period_adopts_in_that_period(frame):
     months, dates = (dict(enumerate(own, 1)) for own in (MONTHS.to_period(), MONTHS + pd.Timedelta(days=9)))
     dated = frame.assign(**{time: frame[time].map(months), first: frame[first].map(dates)})
     assert_same(dated.causal.did(**PANEL), frame.causal.did(**PANEL))
+
+
+@pytest.mark.parametrize("lacking", ["y", "x", "weight"])
+@pytest.mark.parametrize("by", [None, "shift"])
+def test_a_row_that_lacks_a_value_still_dates_an_adoption(frame, lacking, by):
+    later = frame.assign(shift=1, first=frame["first"].replace({3: 4}), on=frame["on"] & (frame["time"] > 3))
+    both = pd.concat([frame.assign(shift=0), later], ignore_index=True) if by else frame
+    since, place = both["time"] - both["first"], both["unit"] % 10
+    lost = (since == 0) & (place == 0) | (since == -1) & (place == 1) | both["on"] & (place == 2)
+    holed = both.assign(**{lacking: both[lacking].mask(lost | ~both["on"] & (both["unit"] == 3))})
+    options = {"method": "imputation", "covariates": "x", "weights": "weight", "by": by}
+    with warnings.catch_warnings(action="ignore"):
+        found, expected = (holed.causal.did(**roles, **options) for roles in (SWITCH, PANEL))
+    assert_same(found, expected)
+    assert found.checks.loc["adoption_dates", "status"] == "pass"
+
+
+def test_a_period_without_outcomes_or_a_row_without_weight_dates_no_adoption(frame):
+    with warnings.catch_warnings(action="ignore"):
+        blank = frame.assign(y=frame["y"].mask(frame["time"].isin([3, 6])))
+        assert_same(blank.causal.did(**SWITCH), blank.causal.did(**PANEL))
+        idle = frame.assign(y=frame["y"].mask(frame.index == 599), weight=1.0 * (frame.index != 2))
+        assert_same(idle.causal.did(**SWITCH, weights="weight"), idle.drop(2).causal.did(**SWITCH))
+
+
+def test_a_common_trend_is_not_taken_for_attrition(frame):
+    left = frame[~(frame["on"] & (frame["unit"] % 2 == 0))]
+    with warnings.catch_warnings(action="ignore"):
+        flat, steep = (
+            left.assign(y=left["y"] + slope * left["time"]).causal.did(**PANEL, covariates="x").checks
+            for slope in (0, 50)
+        )
+    assert steep.loc["attrition", "value"] == pytest.approx(flat.loc["attrition", "value"])

@@ -12,7 +12,7 @@ from ...core.errors import IdentificationError
 from ...data.timeline import NEVER
 from . import callaway, checks, doubly_robust, regression, selection
 from .averages import Averages, average
-from .cohorts import Fit, Study
+from .study import Fit, Study
 from .variance import Errors, Variance
 
 
@@ -58,8 +58,8 @@ class Fitted:
 
     study: Study
     fit: Fit
+    overall: Averages
     variance: Variance
-    errors: Errors
     event_time: Array
     shown: Array  # The values in the window, of cohorts that are seen to adopt.
     reference: float  # The event time that the others are measured from, or NaN.
@@ -70,8 +70,9 @@ class Fitted:
         shown = options.within(event_time) & (fit.period - event_time < study.periods)
         if not (shown & (event_time >= 0)).any():
             raise _inestimable(study)
-        variance = Variance(study, options.small_sample)
-        return cls(study, fit, variance, variance.errors(fit), event_time, shown, reference)
+        overall = average(fit, np.zeros_like(event_time), shown & (event_time >= 0))
+        variance = Variance(study, fit, overall.jacobian[:, 0], options.small_sample)
+        return cls(study, fit, overall, variance, event_time, shown, reference)
 
     @property
     def after(self) -> Array:
@@ -82,45 +83,44 @@ class Fitted:
         cohort, period, number = (fit.cohort, fit.period, slice(None)) if fit.pooled is None else fit.pooled
         counts = self.study.counts[cohort, period]
         row, cell = np.nonzero(averages.members[:, number])
-        treated = np.zeros((len(averages.keys), len(self.study.cohorts)), np.int64)
+        treated = np.zeros((len(averages.keys), len(self.study.starts)), np.int64)
         (np.maximum if self.study.panel else np.add).at(treated, (row, cohort[cell]), counts[cell])
-        return Table(labels, averages.values, self.errors @ averages.jacobian, treated.sum(axis=1))
+        return Table(labels, averages.values, self.variance.errors @ averages.jacobian, treated.sum(axis=1))
 
     def cells(self, included: Array, **labels: Any) -> Table:
         treated = self.study.counts[self.fit.cohort, self.fit.period][included]
-        return Table(labels, self.fit.values[included], self.errors.take(np.flatnonzero(included)), treated)
+        errors = self.variance.errors.take(np.flatnonzero(included))
+        return Table(labels, self.fit.values[included], errors, treated)
 
-    def shifts(self, averages: Averages) -> Array:
-        """Return the weight that one average gives to each cohort's mean outcome in each period."""
-        return np.array([part.shift @ averages.jacobian[:, 0] for part in self.fit.parts])
+    @property
+    def shifts(self) -> Array:
+        """The weight that the overall effect gives to each cohort's mean outcome in each period."""
+        return np.array([part.shift @ self.overall.jacobian[:, 0] for part in self.fit.parts])
 
 
 def analyse(whole: Study, method: str, options: Options) -> Findings:
     """Fit one method, average its effects in every way, and run its checks."""
     study, found = selection.comparable(whole)
-    if options.comparison == "never" and whole.cohorts[-1].start != NEVER:
+    if options.comparison == "never" and whole.starts[-1] != NEVER:
         raise IdentificationError('No unit is never treated. Use comparison="not_yet".')
     main = tested = fitted = _fit(study, method, options)
     dynamic = average(fitted.fit, fitted.event_time, fitted.shown)
     tables = {"event_study": fitted.table(dynamic, event_time=dynamic.keys)}
     if method == "twfe":
         main = _two_way(whole, options)
-        overall = average(main.fit, np.zeros(1, int), np.ones(1, bool))
-        found = [checks.negative_weights(main.study, main.shifts(overall))]
-        if len(study.cohorts) > 2:  # Effects that differ by cohort leak into the regression's own leads.
+        found = [checks.negative_weights(main.study, main.shifts)]
+        if len(study.starts) > 2:  # Effects that differ by cohort leak into the regression's own leads.
             tested = _fit(study, "imputation", options)
     else:
-        overall = average(main.fit, np.zeros_like(main.event_time), main.after)
-        tables |= _breakdowns(main, dynamic, overall)
+        tables |= _breakdowns(main, dynamic)
         found.append(checks.coverage(main.study, main.fit, options.within(main.study.event_time)))
-    study, table, shifts = main.study, main.table(overall), main.shifts(overall)
-    influence = main.variance.influence(main.fit, overall.jacobian[:, 0])
+    study, table, shifts = main.study, main.table(main.overall), main.shifts
     trend, figures, steps = _before_adoption(tested, options)
-    found += [trend, *main.fit.checks, *checks.clusters(main.variance, influence, table)]
+    found += [trend, *main.fit.checks, *checks.clusters(main.variance, table)]
     if study.panel:
         found.append(checks.balance(study, method))
-    if not study.dated and not whole.balanced:
-        found.append(checks.adoption_dates(whole))
+    if whole.vague is not None and not whole.balanced:
+        found.append(checks.adoption_dates(whole.vague))
     if method == "callaway_santanna" and study.panel and not study.balanced:
         found.append(checks.attrition(study, main.fit, shifts))
     drift = {
@@ -128,20 +128,17 @@ def analyse(whole: Study, method: str, options: Options) -> Findings:
         "steps": steps,
         "reference": fitted.reference,
     }
-    codes = [cohort.clusters[0] for cohort in study.cohorts if cohort.cluster is not None]
-    scored = (np.concatenate(codes), np.concatenate(influence)) if codes else (np.zeros(0, int), np.zeros(0))
-    details = figures | _details(whole, main)
+    details, scored = figures | _details(whole, main), (main.variance.codes, main.variance.influence)
     return Findings(table, tables, int(study.counts.sum()), found, details, drift, *_means(whole), *scored)
 
 
 def _details(whole: Study, main: Fitted) -> dict[str, Any]:
-    last = whole.cohorts[-1]
     return {
         "vcov": "small-sample" if main.variance.small_sample else "asymptotic",
         "design": "panel" if whole.panel else "repeated cross-sections",
         "event_time_unit": f"periods of {whole.labels.name}",
-        "n_units": sum(cohort.units for cohort in main.study.cohorts),
-        "n_never_treated": last.units if last.start == NEVER else 0,
+        "n_units": int(main.study.units.sum()),
+        "n_never_treated": int(whole.units[whole.starts == NEVER].sum()),
         "n_clusters": main.variance.clusters,
     }
 
@@ -152,10 +149,10 @@ def _fit(study: Study, method: str, options: Options) -> Fitted:
         study = selection.steady_weights(study)
         fit = _callaway_santanna(study, options)
     elif method == "imputation":
-        study = selection.with_rows(study, 1, study.during(study.untreated))
+        study = selection.with_rows(study, 1, study.untreated)
         fit = regression.imputation(study)
     else:
-        study = selection.with_rows(study, 2, study)
+        study = selection.with_rows(study, 2)
         fit = (regression.two_way_event_study if method == "twfe" else regression.sun_abraham)(study)
     anchored = method != "imputation" and options.base_period == "universal"
     return Fitted.of(study, fit, options, -1 - study.anticipation if anchored else np.nan)
@@ -174,9 +171,8 @@ def _before_adoption(fitted: Fitted, options: Options) -> tuple[Check, dict[str,
 
 
 def _means(study: Study) -> tuple[pd.DataFrame, list[int]]:
-    means = np.where(study.mass > 0, [cohort.outcome_means for cohort in study.cohorts], np.nan)
-    names = [study.name(cohort) for cohort in study.cohorts]
-    return pd.DataFrame(means.T, study.labels, names), [cohort.start for cohort in study.cohorts]
+    means, starts = np.where(study.mass > 0, study.means, np.nan), study.starts.tolist()
+    return pd.DataFrame(means.T, study.labels, list(map(study.name, starts))), starts
 
 
 def _callaway_santanna(study: Study, options: Options) -> Fit:
@@ -196,18 +192,20 @@ def _callaway_santanna(study: Study, options: Options) -> Fit:
 def _two_way(study: Study, options: Options) -> Fitted:
     """Fit the single coefficient on all rows in the window, always-treated units included, as is usual."""
     anticipated = ~study.untreated & (study.event_time < 0)
-    study = study.during(~study.adopters | (options.within(study.event_time) & ~anticipated))
-    study = selection.with_rows(study, 2, study)
+    used = ~study.adopters | (options.within(study.event_time) & ~anticipated)
+    if not used.all():
+        study = study.map(lambda c, cohort: cohort.during(used[c]))
+    study = selection.with_rows(study, 2)
     return Fitted.of(study, regression.two_way(study), options)
 
 
-def _breakdowns(fitted: Fitted, dynamic: Averages, overall: Averages) -> dict[str, Table]:
+def _breakdowns(fitted: Fitted, dynamic: Averages) -> dict[str, Table]:
     fit, labels, shown, after = fitted.fit, fitted.study.labels, fitted.shown, fitted.after
-    starts = np.array([cohort.start for cohort in fitted.study.cohorts])
+    starts = fitted.study.starts
     by_cohort, by_period = average(fit, fit.cohort, after), average(fit, fit.period, after)
     lengths = np.bincount(fit.cohort, after)[fit.cohort].clip(1)
     summaries = {
-        "treated rows": overall,
+        "treated rows": fitted.overall,
         "event times": dynamic.mean(dynamic.keys >= 0),
         "cohorts": average(fit, np.zeros(len(after), int), after, 1 / lengths),
         "periods": by_period.mean(by_period.keys >= 0),

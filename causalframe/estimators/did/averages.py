@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.arrays import Array
-from .cohorts import Fit
+from .study import Fit
 
 
 class Averages(NamedTuple):

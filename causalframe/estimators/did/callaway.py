@@ -6,7 +6,8 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...data.timeline import NEVER
-from .cohorts import Cohort, Fit, Part, Study, ratio
+from .cohorts import Cohort, ratio
+from .study import Fit, Part, Scored, Study
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,7 @@ class Comparisons:
 
 def comparisons(study: Study, not_yet: bool, universal: bool, wanted: Array) -> Comparisons:
     """List the wanted (cohort, period) comparisons that have rows in all four of their corners."""
-    starts = np.array([cohort.start for cohort in study.cohorts])
+    starts = study.starts
     cohort, period = np.nonzero(study.adopters & wanted)
     base = starts[cohort] - study.anticipation - 1
     if not universal:
@@ -37,9 +38,8 @@ def comparisons(study: Study, not_yet: bool, universal: bool, wanted: Array) -> 
 
 def differences(study: Study, plan: Comparisons) -> Fit:
     """Estimate each comparison as the difference in differences of four means."""
-    count, cells = len(study.cohorts), np.arange(len(plan.cohort))
-    means = np.array([cohort.outcome_means for cohort in study.cohorts])
-    sizes = np.array([cohort.unit_weight.sum() for cohort in study.cohorts])
+    count, cells = len(study.starts), np.arange(len(plan.cohort))
+    means, sizes = study.means, np.array([tally.size for tally in study.tallies])
     shifts = np.zeros((count, study.periods, len(cells) + count))
     gaps = np.zeros_like(shifts)  # The response to a cohort's weight among the controls.
     for sign, period in ((1, plan.period), (-1, plan.base)):
@@ -51,27 +51,27 @@ def differences(study: Study, plan: Comparisons) -> Fit:
         gaps[:, period, cells] = -sign * plan.controls * (means[:, period] - pooled) / mass
 
     def part(c: int) -> Part:
-        cohort, gap = study.cohorts[c], gaps[c]
         size = np.zeros(shifts.shape[2])
         size[len(cells) + c] = ratio(np.ones(1), sizes[c])[0]
-        loading = ratio(shifts[c], cohort.mass[:, None])
+        weights = [gaps[c].sum(axis=0) + size] if study.balanced else [gaps[c], size]
+        return Part(np.vstack([ratio(shifts[c], study.mass[c, :, None]), *weights]), shifts[c])
+
+    def score(c: int, cohort: Cohort) -> Scored:
         if study.balanced:
-            loading = np.vstack([loading, gap.sum(axis=0) + size])
-            return Part(cohort.by_cluster(_changes(cohort)), loading, shifts[c], cohort.outcome)
+            return Scored(cohort, cohort.by_cluster(_changes(cohort, means[c])), cohort.outcome)
         residuals = cohort.outcome - cohort.at(means[c])
-        weight = np.broadcast_to(cohort.weight, residuals.shape)
-        scores = [cohort.by_period_and_cluster(values) for values in (weight * residuals, weight)]
-        scores.append(cohort.by_cluster(cohort.unit_weight[None]))
-        return Part(np.vstack(scores), np.vstack([loading, gap, size]), shifts[c], residuals)
+        sums = cohort.by_period_and_cluster(cohort.weight * residuals)
+        weight, size = np.broadcast_to(cohort.sums.weight, sums.shape), cohort.unit_weight[None]
+        return Scored(cohort, np.vstack([sums, weight, cohort.by_cluster(size)]), residuals)
 
-    values = np.einsum("ct,ctp->p", means, shifts[..., cells])
-    parts = [part(c) for c in range(count)]
-    return Fit(values, parts, plan.cohort, plan.period, sizes[plan.cohort], random_sizes=True)
+    values, parts = np.einsum("ct,ctp->p", means, shifts[..., cells]), [part(c) for c in range(count)]
+    scored = study.blocks.map(score)
+    return Fit(values, parts, scored, plan.cohort, plan.period, sizes[plan.cohort], random_sizes=True)
 
 
-def _changes(cohort: Cohort) -> Array:
+def _changes(cohort: Cohort, means: Array) -> Array:
     """Return each unit's weighted changes from the first period, less the cohort's, and last its weight."""
-    scores, means = np.empty((cohort.periods + 1, cohort.outcome.shape[1])), cohort.outcome_means
+    scores = np.empty((cohort.periods + 1, cohort.outcome.shape[1]))
     for period, out in enumerate(scores[:-1]):  # A row at a time stays in the cache.
         np.subtract(cohort.outcome[period], cohort.outcome[0], out=out)
         out -= means[period] - means[0]

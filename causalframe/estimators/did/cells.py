@@ -10,7 +10,7 @@ from .cohorts import Cohort, ratio
 
 def _records(weight: Array, outcome: Array, **fields: Any) -> Cohort:
     nothing = np.empty((0, 1, len(weight)))
-    return Cohort(0, 0, outcome[None], weight[None], nothing, nothing.astype(np.int32), **fields)
+    return Cohort(0, outcome[None], weight[None], nothing, nothing.astype(np.int32), **fields)
 
 
 def cell_moments(cell: Array, weight: Array, outcome: Array, size: int) -> Array:

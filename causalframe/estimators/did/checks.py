@@ -9,8 +9,10 @@ from ...core.checks import Check, check
 from ...core.spec import listed
 from ...inference.joint import joint_test
 from ..experiment import dominance
-from .cohorts import Fit, Study, ratio
-from .variance import SMALL, Variance
+from .borrowing import SMALL
+from .cohorts import ratio
+from .study import Fit, Scored, Study
+from .variance import Variance
 
 if TYPE_CHECKING:
     from .analysis import Table
@@ -76,10 +78,10 @@ def coverage(study: Study, fit: Fit, window: Array) -> Check:
     )
 
 
-def clusters(variance: Variance, influence: list[Array], overall: "Table") -> list[Check]:
+def clusters(variance: Variance, overall: "Table") -> list[Check]:
     """Report small cohorts, and a cluster that carries much of the variance."""
     study, least = variance.study, min(spread.typical for spread in variance.spreads if spread.count)
-    small = [study.name(cohort) for cohort, small in zip(study.cohorts, variance.small, strict=True) if small]
+    small = [study.name(start) for start in study.starts[variance.small]]
     consequence = "The usual errors can be far too small there. Use small_sample=True."
     if variance.small_sample:
         consequence = "They borrow their variance from the other units, assumed as noisy at the same size."
@@ -90,9 +92,9 @@ def clusters(variance: Variance, influence: list[Array], overall: "Table") -> li
         f"There are {variance.clusters:,} clusters; the smallest cohort counts for {least:,.0f}.",
         f"Some cohorts have under {SMALL} effective clusters (first treated: {listed(small)}). {consequence}",
     )
-    if np.ndim(study.cohorts[0].copies) or variance.small.all():
+    if study.summed or variance.small.all():
         return [found]
-    share = ratio(max((own**2).max() for own in influence), (overall.errors.root**2).sum(axis=0)).clip(max=1)
+    share = ratio(variance.largest, (overall.errors.root**2).sum(axis=0)).clip(max=1)
     what = "row" if variance.independent else "cluster"
     fewest = min(
         s.typical for s, small in zip(variance.spreads, variance.small, strict=True) if s.count and not small
@@ -101,7 +103,7 @@ def clusters(variance: Variance, influence: list[Array], overall: "Table") -> li
 
 
 def balance(study: Study, method: str) -> Check:
-    count = sum(cohort.units for cohort in study.cohorts)
+    count = int(study.units.sum())
     absent = count * study.periods - int(study.counts.sum())
     message = f"The panel is balanced: {count:,} units in {study.periods:,} periods."
     if absent or study.left_out:
@@ -112,10 +114,8 @@ def balance(study: Study, method: str) -> Check:
     return Check("panel", "pass", count, message)
 
 
-def adoption_dates(study: Study) -> Check:
-    """Count the units that lack the period before their first treated row, and so may have adopted in it."""
-    adopters = [cohort for cohort in study.cohorts if 0 < cohort.start < study.periods]
-    vague = sum(cohort.units - int(cohort.counts[cohort.start - 1]) for cohort in adopters)
+def adoption_dates(vague: int) -> Check:
+    """Report the units that lack the period before their first treated row, and so may have adopted in it."""
     return check(
         "adoption_dates",
         vague,
@@ -128,11 +128,16 @@ def adoption_dates(study: Study) -> Check:
 
 def attrition(study: Study, fit: Fit, shifts: Array) -> Check:
     """Test how much of a difference of means is due to which units happen to be seen in each period."""
-    bias = variance = 0.0
-    for cohort, part, shift in zip(study.cohorts, fit.parts, shifts, strict=True):
-        level = ratio(np.einsum("ti,ti->i", cohort.weight, part.residuals), cohort.weight.sum(axis=0))
-        terms = cohort.by_cluster((ratio(shift, cohort.mass) @ cohort.weight * level)[None])
-        bias, variance = bias + terms.sum(), variance + (terms**2).sum()
+
+    def terms(c: int, block: Scored) -> Array:
+        weight = block.cohort.weights
+        level = ratio(np.einsum("ti,ti->i", weight, block.residuals), weight.sum(axis=0))
+        return block.cohort.by_cluster(
+            np.einsum("t,ti->i", ratio(shifts[c], study.mass[c]), weight)[None] * level
+        )
+
+    found = study.by_cluster(fit.scored, terms)
+    bias, variance = found.fold(lambda _, own: (own.values.sum(), (own.values**2).sum()))
     return check(
         "attrition",
         bias,

@@ -1,6 +1,12 @@
-"""Two-by-two comparisons that adjust for covariates (Sant'Anna and Zhao 2020)."""
+"""Two-by-two comparisons that adjust for covariates (Sant'Anna and Zhao 2020).
 
-from dataclasses import dataclass, replace
+A comparison's rows fall in groups: the controls and the treated in its period, then both in its base period.
+A balanced panel has only the first two, in which each row is a unit and its outcome is the change.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -10,167 +16,234 @@ from ...core.arrays import Array
 from ...core.checks import check
 from ...core.errors import IdentificationError
 from ...core.limits import require_memory
+from ...core.sums import Largest, merge
 from ...core.threads import thread_map
-from ...linear.glm import Inverse, arm_grams, expit, fit_multinomial
+from ...linear.design import Design
+from ...linear.glm import Inverse, expit, fit_multinomial
 from .callaway import Comparisons, differences
-from .cohorts import Cohort, Fit, Part, Study, ratio
+from .cohorts import Cohort
+from .lockstep import Reduce, in_lockstep
+from .study import Fit, Part, Scored, Study
 
 ROWS_PER_COEFFICIENT = 2  # With fewer treated rows than this, no model is fitted to them.
 CERTAIN = 0.999  # A cohort's unit with such a propensity has no counterpart among the controls.
+SIGNS = np.array([-1, 1, 1, -1])  # Of the groups' means in the effect.
 
 
 class Rows(NamedTuple):
-    """The rows of one comparison. For a balanced panel each is a unit, and its outcome is the change."""
+    """Some rows of one group."""
 
     x: Array
     factors: Array
     outcome: Array
-    weight: Array
-    late: Array
-    unit: Array
+    weights: Array
+    arm: Array
+    group: int
+
+    def odds(self, log_odds: Array) -> Array | float:
+        """Return what carries the controls over to the covariates of the treated."""
+        return 1.0 if self.group % 2 else np.exp(log_odds.clip(-300, 30))
 
 
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    study: Study
-    rows: Rows
-    treated: Array
+class Effect(NamedTuple):
+    """One comparison's effect, and the linear predictors that give a row's influence on it."""
 
-    def gram(self, weight: Array) -> Array:
-        return self.study.design.gram(self.rows, weight[None])[0]
+    value: float
+    overlap: bool  # Whether the propensities were of use.
+    coef: Array  # (groups, 5, k), in the order of ``influence``.
+    missed: Array  # Each group's mean residual under its odds,
+    scale: Array  # and its sign over its weight under them.
 
-    def cross(self, values: Array) -> Array:
-        return self.study.design.cross(self.rows, values)
-
-    def predict(self, coef: Array) -> Array:
-        return self.study.design.predict(self.rows, coef)
-
-    def propensity(self) -> tuple[Array, Inverse]:
-        """Fit the logit of belonging to the cohort; return its log odds and its inverse information."""
-        rows = SimpleNamespace(
-            **self.rows._asdict(), arm=self.treated.view(np.int8), weights=self.rows.weight
+    def influence(self, rows: Rows, design: Design) -> Array:
+        log_odds, fitted, as_target, correction, logit = design.predict(rows, self.coef[rows.group])
+        residual = rows.outcome - fitted
+        missed = self.scale[rows.group] * rows.odds(log_odds) * (residual - self.missed[rows.group])
+        return rows.weights * (
+            as_target + missed + residual * correction + (rows.arm - expit(log_odds)) * logit
         )
-        sample: Any = SimpleNamespace(reduce=lambda summarise: summarise(rows))
-        model = fit_multinomial(
-            sample, self.study.design, arm_grams(sample, self.study.design, 2), strict=False
+
+
+def _effect(study: Study, adjustment: str, total: Reduce) -> Effect:
+    """Carry each group's mean outcome over to the covariates of the treated, by regression and by odds."""
+    design, enough = study.design, ROWS_PER_COEFFICIENT * study.design.size
+
+    def by_group(summarise: Any) -> list[Array]:
+        found = total(lambda rows: {rows.group: summarise(rows)})
+        return [np.array(field) for field in zip(*(found[group] for group in sorted(found)), strict=True)]
+
+    grams, crosses, counts = by_group(
+        lambda rows: (
+            design.gram(rows, rows.weights[None])[0],
+            design.cross(rows, rows.weights * rows.outcome),
+            len(rows.arm),
         )
-        return model.log_odds(self.rows)[0], model.inverse
+    )
+    groups, signs, inverses = np.arange(len(grams)), SIGNS[: len(grams)], list(map(Inverse, grams))
+    aims, regress = np.tile(groups % 2, (len(grams), 1)), np.full(len(grams), adjustment != "ipw")
 
-    def unreached(self, weight: Array, target: Array) -> Array:
-        """Mark the columns in which a regression under ``weight`` cannot predict the target's mean."""
-        gram, wanted = self.gram(weight), self.cross(target)
-        scale = np.sqrt(ratio(gram.diagonal(), weight.sum())) + np.abs(wanted)
-        return np.abs(Inverse(gram)(wanted) @ gram - wanted) > 1e-5 * scale
+    def unreached(group: int) -> Array:
+        """Mark the columns in which a group's regression cannot predict the mean of its target."""
+        gram, wanted = grams[group], aims[group] @ grams[:, 0] / (aims[group] @ grams[:, 0, 0])
+        scale = np.sqrt(gram.diagonal() / gram[0, 0]) + np.abs(wanted)
+        return np.abs(inverses[group](wanted) @ gram - wanted) > 1e-5 * scale
 
-    def mean(
-        self, weight: Array, target: Array, odds: Array | float, regress: bool
-    ) -> tuple[float, Array, Array]:
-        """Carry the mean outcome of the rows under ``weight`` over to the covariates of ``target``.
-
-        Return it, each row's influence on it, and its gradient in the coefficients of the log odds.
-        """
-        tilted = weight * odds / (weight * odds).sum()
-        residual, fitted, correction = self.rows.outcome, np.zeros_like(weight), 0.0
-        if regress:
-            inverse = Inverse(self.gram(weight))
-            fitted, correction = self.predict(
-                inverse(self.cross(np.stack([weight * residual, target - tilted])))
+    for treated in groups[1::2]:
+        if study.balanced or counts[treated] < enough or unreached(treated).any():
+            aims[treated - 1 : treated + 1], regress[treated] = groups == treated, False
+        if (columns := unreached(treated - 1)).any():
+            raise IdentificationError(
+                f"Covariate {study.names[1 + columns[1:].argmax()]!r} takes values in a "
+                "treated cohort that its comparison units do not show, or they are too few to fit it. "
+                "Leave it out, or merge its rare levels."
             )
-            residual = residual - fitted
-        missed = tilted * (residual - tilted @ residual)
-        influence = target * (fitted - target @ fitted) + missed + weight * residual * correction
-        return target @ fitted + tilted @ residual, influence, self.cross(missed)
 
-    def effect(self, adjustment: str) -> tuple[float, Array, bool]:
-        """Return the effect, each row's influence, and whether the propensities were of use."""
-        rows, treated, regress = self.rows, self.treated, adjustment != "ipw"
-        enough = ROWS_PER_COEFFICIENT * self.study.design.size
-        log_odds, inverse, overlap = np.zeros(len(treated)), None, True
-        if adjustment == "ipw" or (adjustment == "aipw" and treated.sum() >= enough):
-            log_odds, inverse = self.propensity()
-            if not (overlap := bool(expit(log_odds[treated]).max() < CERTAIN)) and regress:
-                log_odds, inverse = np.zeros(len(treated)), None
-        odds = np.exp(log_odds.clip(-300, 30))
-        value, influence, gradient = 0.0, np.zeros(len(treated)), np.zeros(self.study.design.size)
-        for sign, period in ((1, rows.late), (-1, ~rows.late))[: 1 if self.study.balanced else 2]:
-            own, controls = rows.weight * (treated & period), rows.weight * (~treated & period)
-            target = rows.weight * treated / rows.weight[treated].sum()
-            if self.study.balanced or np.count_nonzero(own) < enough or self.unreached(own, target).any():
-                target = own / own.sum()
-                observed, own_influence, _ = self.mean(own, target, 1.0, False)
-            else:
-                observed, own_influence, _ = self.mean(own, target, 1.0, regress)
-            if (unreached := self.unreached(controls, target)).any():
-                raise IdentificationError(
-                    f"Covariate {self.study.names[1 + unreached[1:].argmax()]!r} takes values in a "
-                    "treated cohort that its comparison units do not show, or they are too few to fit it. "
-                    "Leave it out, or merge its rare levels."
-                )
-            expected, control_influence, slope = self.mean(controls, target, odds, regress)
-            value += sign * (observed - expected)
-            influence += sign * (own_influence - control_influence)
-            gradient -= sign * slope
-        if inverse is not None:
-            influence += rows.weight * (treated - expit(log_odds)) * self.predict(inverse(gradient))
-        return value, influence, overlap
+    def solved(sums: Array) -> Array:
+        return regress[:, None] * np.array(
+            [inverse(own) for inverse, own in zip(inverses, sums, strict=True)]
+        )
+
+    slopes, logit, information = solved(crosses), np.zeros(design.size), None
+    if adjustment == "ipw" or (adjustment == "aipw" and counts[1::2].sum() >= enough):
+        sample: Any = SimpleNamespace(reduce=total)
+        model = fit_multinomial(
+            sample, design, grams.reshape(-1, 2, *grams.shape[1:]).sum(axis=0), strict=False
+        )
+        logit, information = model.coef[0], model.inverse
+
+    def tilted(rows: Rows) -> tuple[Array, Largest]:
+        log_odds, fitted = design.predict(rows, np.array([logit, slopes[rows.group]]))
+        weight = rows.weights * rows.odds(log_odds)
+        return design.cross(rows, np.array([weight, weight * (rows.outcome - fitted)])), Largest(
+            log_odds.max()
+        )
+
+    sums, highest = by_group(tilted)
+    overlap = bool(expit(np.max([own.value for own in highest[1::2]])) < CERTAIN)
+    if not overlap and adjustment != "ipw":
+        logit, information = np.zeros(design.size), None
+        sums, _ = by_group(tilted)
+    shares = aims / (aims @ grams[:, 0, 0])[:, None]  # Of a row of each group in each group's target.
+    mass, targets = sums[:, 0, 0], shares @ grams[:, 0]
+    means, missed = (sums / mass[:, None, None]).swapaxes(0, 1)
+    fitted, centred = (targets * slopes).sum(axis=1), slopes.copy()
+    centred[:, 0] -= fitted
+    gradient = signs[::2] @ (missed - missed[:, :1] * means)[::2]
+    coef = np.broadcast_arrays(
+        logit,
+        slopes,
+        shares.T * signs @ centred,
+        signs[:, None] * solved(targets - means),
+        0.0 if information is None else information(gradient),
+    )
+    return Effect(
+        signs @ (fitted + missed[:, 0]), overlap, np.stack(coef, axis=1), missed[:, 0], signs / mass
+    )
 
 
 def adjusted_differences(study: Study, plan: Comparisons, adjustment: str) -> Fit:
     """Estimate each comparison by ``"aipw"``, ``"ipw"`` or ``"gformula"``."""
-    plain, count = differences(study, plan), len(plan.cohort)
-    units = sum(cohort.weight.shape[1] for cohort in study.cohorts)
-    require_memory(16 * units * count, f"Scoring {units:,} units in {count:,} comparisons", "Set a window.")
-    scores = [np.zeros((count + 1, part.scores.shape[1])) for part in plain.parts]
+    plain, count, design, held = differences(study, plan), len(plan.cohort), study.design, study.blocks.held
+    members = plan.controls | (np.arange(len(study.starts))[:, None] == plan.cohort)
 
-    def compare(p: int) -> tuple[float, bool]:
-        members = [plan.cohort[p], *np.flatnonzero(plan.controls[:, p])]
-        pieces = [_rows(study.cohorts[c], plan.period[p], plan.base[p], study.balanced) for c in members]
-        rows = Rows(*(np.concatenate(field, axis=-1) for field in zip(*pieces, strict=True)))
-        ends = np.cumsum([len(piece.unit) for piece in pieces])
-        value, influence, overlap = Comparison(study, rows, np.arange(ends[-1]) < ends[0]).effect(adjustment)
-        for c, piece, values in zip(members, pieces, np.split(influence, ends[:-1]), strict=True):
-            cohort = study.cohorts[c]
-            scores[c][p] = cohort.by_cluster(np.bincount(piece.unit, values, cohort.weight.shape[1])[None])
-        return value, overlap
+    def pieces(c: int, cohort: Cohort, p: int) -> Iterator[tuple[Rows, Array | slice]]:
+        return _pieces(cohort, plan.period[p], plan.base[p], int(c == plan.cohort[p]), study.balanced)
 
-    values, overlap = map(np.array, zip(*thread_map(compare, range(count)), strict=True))
-    parts = []
-    for c, (part, residuals) in enumerate(zip(plain.parts, _net_of_covariates(study), strict=True)):
-        loading = np.eye(count + 1, part.loading.shape[1])
-        loading[-1, count:], scores[c][-1] = part.loading[-1, count:], part.scores[-1]
-        parts.append(Part(scores[c], loading, part.shift, residuals))
-    lacking = int((~overlap).sum())
+    def alone(p: int) -> Effect:
+        assert held is not None
+        found = [rows for c in np.flatnonzero(members[:, p]).tolist() for rows, _ in pieces(c, held[c], p)]
+        groups = [_joined([own for own in found if own.group == g]) for g in sorted({r.group for r in found})]
+        return _effect(study, adjustment, lambda summarise: reduce(merge, map(summarise, groups)))
+
+    def answer(asked: dict[int, Any]) -> dict[int, Any]:
+        def sums(c: int, cohort: Cohort) -> dict[int, Any]:
+            return {
+                p: reduce(merge, (summarise(rows) for rows, _ in pieces(c, cohort, p)), None)
+                for p, summarise in asked.items()
+                if members[c, p]
+            }
+
+        return study.blocks.fold(sums)
+
+    if held is None:
+        effects = in_lockstep(lambda total: _effect(study, adjustment, total), count, answer)
+    else:
+        what = f"Scoring {study.width:,} units in {count:,} comparisons"
+        require_memory(16 * study.width * count, what, "Set a window.")
+        effects = list(thread_map(alone, range(count)))
+    rank, trends, shrunk = _survey(study, plan)
+
+    def score(c: int, block: Scored) -> Scored:
+        cohort, residuals = block.cohort, block.residuals
+        scores = np.zeros((members[c].sum(), cohort.outcome.shape[1]))
+        for out, p in zip(scores, np.flatnonzero(members[c]).tolist(), strict=True):
+            for rows, units in pieces(c, cohort, p):
+                out[units] += effects[p].influence(rows, design)
+        if trends is not None:
+            residuals = (cohort.outcome - design.predict(_at_first(cohort), trends)) / shrunk
+        return Scored(cohort, np.vstack([cohort.by_cluster(scores), block.scores[-1]]), residuals)
+
+    def part(own: Array, plain: Part) -> Part:
+        loading = np.eye(count + 1, plain.loading.shape[1])[np.append(own, True)]
+        loading[-1, count:] = plain.loading[-1, count:]
+        return Part(loading, plain.shift)
+
+    lacking = sum(not effect.overlap for effect in effects)
     problem = (
         f"In {lacking:,} of {count:,} comparisons the covariates set some treated units apart from every "
         "comparison unit, so those effects rest on extrapolation. Use fewer covariates, or drop those units."
     )
-    checks = [check("overlap", lacking, not lacking, "No covariates set treated units apart.", problem)]
-    first = [_rows(cohort, plan.period[0], plan.base[0], study.balanced) for cohort in study.cohorts]
-    slopes = (
-        Inverse(np.sum([study.design.gram(rows, rows.weight[None]) for rows in first], axis=(0, 1))).rank - 1
+    return replace(
+        plain,
+        values=np.array([effect.value for effect in effects]),
+        parts=list(map(part, members, plain.parts)),
+        scored=plain.scored.map(score),
+        checks=[check("overlap", lacking, not lacking, "No covariates set treated units apart.", problem)],
+        spent=(rank - 1) / (study.width if study.balanced else study.counts[study.mass > 0].mean()),
     )
-    spent = slopes / (units if study.balanced else study.counts[study.mass > 0].mean())
-    return replace(plain, values=values, parts=parts, checks=checks, spent=spent)
 
 
-def _rows(cohort: Cohort, period: int, base: int, balanced: bool) -> Rows:
-    if balanced:
-        early, unit = min(period, base), np.arange(cohort.weight.shape[1])
-        change = cohort.outcome[period] - cohort.outcome[base]
-        return Rows(cohort.x[:, early], cohort.factors[:, early], change, cohort.weight[0], unit >= 0, unit)
-    when, weight = np.broadcast_arrays(cohort.at(np.arange(cohort.periods)), cohort.weight)
-    slot, unit = np.nonzero(((when == period) | (when == base)) & (weight > 0))
-    columns = (cohort.x, cohort.factors, cohort.outcome, weight, when == period)
-    return Rows(*(values[..., slot, unit] for values in columns), unit=unit)  # type: ignore[misc]
+def _pieces(cohort: Cohort, period: int, base: int, arm: int, balanced: bool) -> Iterator[tuple[Rows, Any]]:
+    """Yield a block's rows in each of its groups, and the units that they belong to."""
+    for group, when in ((arm, period), (arm + 2, base))[: 1 if balanced else 2]:
+        units: Any = slice(None)
+        if balanced:
+            slot, outcome = min(period, base), cohort.outcome[period] - cohort.outcome[base]
+        else:
+            slot = when if cohort.period is None else 0
+            units = np.flatnonzero(cohort.weights[slot] if cohort.period is None else cohort.period == when)
+            outcome = cohort.outcome[slot, units]
+        if len(outcome):
+            x, factors, weight = (own[..., slot, units] for own in (cohort.x, cohort.factors, cohort.weights))
+            yield Rows(x, factors, outcome, weight, np.full(len(outcome), arm, np.int32), group), units
 
 
-def _net_of_covariates(study: Study) -> list[Array]:
-    """Take from a balanced panel's outcomes what the first period's covariates predict in the last cohort."""
-    design, donors = study.design, study.cohorts[-1]
-    if not study.balanced or donors.weight.shape[1] < 5 * design.size:
-        return [cohort.outcome for cohort in study.cohorts]
-    rows = [_rows(cohort, 0, 0, balanced=True) for cohort in study.cohorts]
-    inverse = Inverse(design.gram(rows[-1], donors.weight)[0])
-    coef = inverse(design.cross(rows[-1], donors.weight * donors.outcome))
-    fitted = (1 - (inverse.rank - 1) / (donors.weight.shape[1] - 1)) ** -0.5  # Fitting shrinks residuals.
-    return [fitted * (c.outcome - design.predict(r, coef)) for c, r in zip(study.cohorts, rows, strict=True)]
+def _joined(pieces: list[Rows]) -> Rows:
+    *arrays, groups = zip(*pieces, strict=True)
+    return Rows._make([*(np.concatenate(own, axis=-1) for own in arrays), groups[0]])
+
+
+def _at_first(cohort: Cohort) -> Any:
+    return SimpleNamespace(x=cohort.x[:, 0], factors=cohort.factors[:, 0])
+
+
+def _survey(study: Study, plan: Comparisons) -> tuple[int, Array | None, float]:
+    """Return the design's rank, and how the first period's covariates predict the last cohort's outcomes.
+
+    The second is only for a balanced panel with units enough. The third is how that fit shrinks residuals.
+    """
+    design, last, donors = study.design, len(study.starts) - 1, study.tallies[-1].width
+    wanted = study.balanced and donors >= 5 * design.size
+
+    def sums(c: int, cohort: Cohort) -> tuple[Any, Any]:
+        pieces = _pieces(cohort, plan.period[0], plan.base[0], 0, study.balanced)
+        gram = sum(design.gram(rows, rows.weights[None])[0] for rows, _ in pieces)
+        if not wanted or c != last:
+            return gram, None
+        rows = _at_first(cohort)
+        return gram, (design.gram(rows, cohort.weight)[0], design.cross(rows, cohort.weight * cohort.outcome))
+
+    gram, own = study.blocks.fold(sums)
+    if own is None:
+        return Inverse(gram).rank, None, 1.0
+    inverse = Inverse(own[0])
+    return Inverse(gram).rank, inverse(own[1]), np.sqrt(1 - (inverse.rank - 1) / (donors - 1))

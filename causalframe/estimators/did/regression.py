@@ -5,114 +5,124 @@ equations through one period-by-period matrix, and no indicator is ever built fo
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ...core.arrays import Array
 from ...core.checks import Check
-from ...core.limits import require_memory
 from ...core.spec import Name, listed
-from ...core.threads import thread_map
+from ...linear.design import Design
 from ...linear.glm import Inverse
-from .cohorts import Cohort, Fit, Part, Study, ratio
+from .cohorts import Cohort, ratio
+from .study import Fit, Part, Scored, Study
 
 NOTHING = 1e-12  # The share of a column's sum of squares below which the fixed effects have absorbed it.
 
 
+class Moments(NamedTuple):
+    """A cohort's sums in each period, of values less their units' means."""
+
+    spread: Array  # (periods, periods): of the indicators of the periods.
+    totals: Array  # (periods, k): of the covariates, and last the outcome.
+
+    def of(self, indicators: Array) -> Array:
+        """Return the sums of the regressors and the outcome."""
+        return np.hstack([self.spread @ indicators, self.totals])
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
-    """One cohort in a regression."""
+    """Some units of one cohort in a regression."""
 
-    cohort: Cohort
-    columns: Array  # The coefficients that concern it: those of ``indicators``, then the covariates'.
-    indicators: Array  # (periods, k)
-    raw: Array  # The covariates, and last the outcome.
+    whole: Cohort
+    fitted: Cohort  # Without weight in the rows that the regression leaves out.
+    shares: Array  # Each row's share of its unit's weight. Cross-sections have no unit effects to remove.
+    data: Array  # The covariates, and last the outcome, less their units' means.
+    squares: Array  # Of the covariates, before that.
 
-    @cached_property
-    def shares(self) -> Array:
-        """Each row's share of its unit's weight. Cross-sections have no unit effects to remove."""
-        weight = np.broadcast_to(self.cohort.weight, self.cohort.outcome.shape)
-        return ratio(weight, weight.sum(axis=0)) if self.cohort.period is None else np.zeros_like(weight)
+    @classmethod
+    def of(cls, whole: Cohort, fitted: Cohort, design: Design) -> "Block":
+        weight, data = fitted.weights, np.stack([*_columns(design, whole), whole.outcome])
+        shares = ratio(weight, weight.sum(axis=0)) if whole.period is None else np.zeros_like(weight)
+        squares = np.array([fitted.totals(values**2).sum() for values in data[:-1]])
+        data -= np.einsum("kti,ti->ki", data, shares)[:, None]
+        return cls(whole, fitted, shares, data, squares)
 
-    def within(self, values: Array) -> Array:
-        return values - np.einsum("...ti,ti->...i", values, self.shares)[..., None, :]
+    def sums(self) -> tuple[Moments, Moments, Array, Array]:
+        """Return the moments of the fitted rows and of all, and the data's products and squares."""
+        own, flat = self._moments(self.fitted), self.data.reshape(len(self.data), -1)
+        products = (self.data * self.fitted.weight).reshape(flat.shape) @ flat.T
+        return own, own if self.fitted is self.whole else self._moments(self.whole), products, self.squares
 
-    @cached_property
-    def data(self) -> Array:
-        return self.within(self.raw)
+    def scored(self, levels: Array, slopes: Array) -> Scored:
+        """Score the fitted rows, given the periods' fitted levels and the covariates' slopes."""
+        cohort, fitted = self.fitted, self.whole.at(levels)
+        residuals = np.tensordot(np.append(-slopes, 1.0), self.data, 1)
+        residuals -= fitted - np.einsum("ti,ti->i", fitted, self.shares)
+        weighted = cohort.weight * residuals
+        covariates = cohort.by_cluster(np.einsum("kti,ti->ki", self.data[:-1], weighted))
+        return Scored(self.whole, np.vstack([cohort.by_period_and_cluster(weighted), covariates]), residuals)
 
-    def moments(self, cohort: Cohort) -> Array:
-        """Sum the demeaned regressors and outcome in each period, under the weights of ``cohort``."""
+    def _moments(self, cohort: Cohort) -> Moments:
         spread = np.diag(cohort.mass)
         if cohort.period is None:
-            spread = spread - np.broadcast_to(cohort.weight, self.shares.shape) @ self.shares.T
-        return np.column_stack([spread @ self.indicators, *map(cohort.totals, self.data)])
+            spread = spread - cohort.weights @ self.shares.T
+        return Moments(spread, np.column_stack(list(map(cohort.totals, self.data))))
 
-    @cached_property
-    def own_moments(self) -> Array:
-        return self.moments(self.cohort)
 
-    def gram(self) -> Array:
-        top, flat = self.indicators.T @ self.own_moments, self.data.reshape(len(self.data), -1)
-        corner = (self.data * self.cohort.weight).reshape(flat.shape) @ flat.T
-        return np.block([[top], [top[:, self.indicators.shape[1] :].T, corner]])
+class Terms(NamedTuple):
+    """One cohort in a regression."""
 
-    def squares(self) -> Array:
-        """The sums of squares of the regressors before demeaning."""
-        covariates = [self.cohort.totals(values**2).sum() for values in self.raw[:-1]]
-        return np.concatenate([self.cohort.mass @ self.indicators, covariates])
+    columns: Array  # The coefficients that concern it: those of ``indicators``, then the covariates'.
+    indicators: Array  # (periods, k)
+    fitted: Moments
+    whole: Moments
 
-    def residuals(self, coef: Array) -> Array:
+    def split(self, coef: Array) -> tuple[Array, Array]:
+        """Turn coefficients into a level for each period, and the covariates' slopes."""
         levels, slopes = np.split(coef[self.columns], [self.indicators.shape[1]])
-        fitted = self.within(self.cohort.at(self.indicators @ levels))
-        return np.tensordot(np.append(-slopes, 1.0), self.data, 1) - fitted
+        return self.indicators @ levels, slopes
 
-    def part(self, residuals: Array, solved: Array) -> Part:
+    def part(self, solved: Array) -> Part:
         """Return the part in contrasts of the coefficients, given the inverse Gram matrix times them."""
-        cohort, weighted = self.cohort, self.cohort.weight * residuals
-        levels, slopes = np.split(solved[self.columns], [self.indicators.shape[1]])
-        covariates = cohort.by_cluster(np.einsum("kti,ti->ki", self.data[:-1], weighted))
-        scores = np.vstack([cohort.by_period_and_cluster(weighted), covariates])
-        shift = self.own_moments[:, :-1] @ solved[self.columns]
-        return Part(scores, np.vstack([self.indicators @ levels, slopes]), shift, residuals)
+        shift = self.fitted.of(self.indicators)[:, :-1] @ solved[self.columns]
+        return Part(np.vstack(self.split(solved)), shift)
 
 
 class Regression:
-    """Least squares on the effects numbered in ``effects`` (cohorts, periods; -1 for none) and the rest."""
+    """Least squares on the effects numbered in ``effects`` (cohorts, periods; -1 for none) and the rest.
 
-    def __init__(self, study: Study, effects: Array) -> None:
+    It fits the rows in the marked ``cells``, of which every unit must have one.
+    """
+
+    def __init__(self, study: Study, effects: Array, cells: Array) -> None:
         self.count = count = int(effects.max()) + 1
-        first = count + study.periods + (0 if study.panel else len(study.cohorts))
-        covariates = np.arange(first, first + study.design.size - 1)
-        entries = len(covariates) * sum(cohort.outcome.size for cohort in study.cohorts)
-        require_memory(24 * entries, f"Demeaning {len(covariates):,} covariate columns", "Use fewer.")
-
-        def block(c: int) -> tuple[Block, Array, Array]:
+        first = count + study.periods + (0 if study.panel else len(study.starts))
+        covariates, mass = np.arange(first, first + study.design.size - 1), study.mass * cells
+        blocks = study.blocks.map(lambda c, cohort: Block.of(cohort, cohort.during(cells[c]), study.design))
+        size, terms = first + len(covariates), []
+        gram, squares = np.zeros((size + 1, size + 1)), np.zeros(size)
+        for c, (fitted, whole, products, raw) in blocks.reduce(lambda _, block: block.sums()).items():
             codes = [effects[c], count + np.arange(study.periods)]
             if not study.panel:
                 codes.append(np.full(study.periods, count + study.periods + c))
             used = np.setdiff1d(codes, [-1])
             indicators = (np.array(codes)[..., None] == used).sum(axis=0, dtype=float)
-            raw = np.stack([*_columns(study, study.cohorts[c]), study.cohorts[c].outcome])
-            found = Block(study.cohorts[c], np.concatenate([used, covariates]), indicators, raw)
-            return found, found.gram(), found.squares()
-
-        size, self.blocks = first + len(covariates), []
-        gram, squares = np.zeros((size + 1, size + 1)), np.zeros(size)
-        for found, products, raw_squares in thread_map(block, range(len(study.cohorts))):
-            place = np.append(found.columns, size)
-            gram[np.ix_(place, place)] += products
-            squares[found.columns] += raw_squares
-            self.blocks.append(found)
+            terms.append(Terms(np.concatenate([used, covariates]), indicators, fitted, whole))
+            top, place = indicators.T @ fitted.of(indicators), np.append(terms[c].columns, size)
+            gram[np.ix_(place, place)] += np.block([[top], [top[:, len(used) :].T, products]])
+            squares[terms[c].columns] += np.concatenate([mass[c] @ indicators, raw])
         varies = gram.diagonal()[:-1] > NOTHING * squares
         self.gram = gram[:-1, :-1] * varies * varies[:, None]
-        self.scale = np.append(np.ones(first), np.sqrt(squares[first:] / study.mass.sum()))
+        self.scale = np.append(np.ones(first), np.sqrt(squares[first:] / mass.sum()))
         self.inverse = Inverse(self.gram)
         self.coef = self.inverse(gram[-1, :-1])
+        self.terms, lines = terms, [own.split(self.coef) for own in terms]
+        self.scored = blocks.map(lambda c, block: block.scored(*lines[c]))
         slopes = self.inverse.rank - Inverse(self.gram[:first, :first]).rank if len(covariates) else 0
-        self.spent = slopes / max(study.free_rows, 1)
+        self.spent = slopes / max(study.free_rows(cells), 1)
         self.parameters = self.inverse.rank + study.panel
         names = np.array(study.names[1:], dtype=object)
         self.checks = _absorbed(
@@ -128,17 +138,16 @@ class Regression:
 
 def regress(study: Study, effects: Array) -> Fit:
     """Estimate the numbered effects. Each is labelled with one of its cells."""
-    model = Regression(study, effects)
+    model = Regression(study, effects, np.ones(effects.shape, bool))
     estimable, solved = model.solve(np.eye(model.count, len(model.coef)))
-    parts = list(thread_map(lambda block: block.part(block.residuals(model.coef), solved), model.blocks))
+    parts = [terms.part(solved) for terms in model.terms]
     numbers, cells = np.unique(effects, return_index=True)
     cohort, period = np.divmod(cells[numbers >= 0][estimable], study.periods)
     values, weight = model.coef[: model.count][estimable], study.mass[cohort, period]
     number = np.append(np.where(estimable, np.cumsum(estimable) - 1, -1), -1)[effects]
     pooled = np.array([*np.nonzero(number >= 0), number[number >= 0]])
-    return Fit(
-        values, parts, cohort, period, weight, False, model.parameters, pooled, model.checks, model.spent
-    )
+    fit = Fit(values, parts, model.scored, cohort, period, weight, checks=model.checks, spent=model.spent)
+    return replace(fit, parameters=model.parameters, pooled=pooled)
 
 
 def two_way(study: Study) -> Fit:
@@ -158,34 +167,31 @@ def sun_abraham(study: Study) -> Fit:
 
 def imputation(study: Study) -> Fit:
     """Fit the untreated rows, and average each cell's departures from that fit (Borusyak et al. 2024)."""
-    model = Regression(study.during(study.untreated), np.full(study.mass.shape, -1))
+    model = Regression(study, np.full(study.mass.shape, -1), study.untreated)
     before = study.untreated & (study.mass > 0)
     fitted_exactly = before & (before.sum(axis=1, keepdims=True) == 1)
     cohort, period = np.nonzero(study.adopters & ~fitted_exactly)
-    predictors = np.zeros((len(cohort), len(model.coef)))
-    for c, (block, whole) in enumerate(zip(model.blocks, study.cohorts, strict=True)):
-        means = ratio(block.moments(whole)[:, :-1], whole.mass[:, None])
-        predictors[np.ix_(cohort == c, block.columns)] = means[period[cohort == c]]
+    predictors, effects = np.zeros((len(cohort), len(model.coef))), np.zeros(study.mass.shape)
+    for c, terms in enumerate(model.terms):
+        means = ratio(terms.whole.of(terms.indicators), study.mass[c, :, None])
+        predictors[np.ix_(cohort == c, terms.columns)] = means[period[cohort == c], :-1]
+        effects[c] = means @ np.append(-model.coef[terms.columns], 1.0)
     estimable, solved = model.solve(predictors)
     cohort, period = cohort[estimable], period[estimable]
 
-    def part(c: int) -> tuple[Array, Part]:
-        block, whole = model.blocks[c], study.cohorts[c]
-        departures = block.residuals(model.coef)
-        effects = whole.means(departures)
-        residuals = departures - whole.at(effects)
-        first = block.part(departures, -solved)
-        own = (np.arange(study.periods)[:, None] == period) * (cohort == c)
-        loading = ratio(own, whole.mass[:, None])
-        shift = first.shift + own
-        if study.panel:
-            shift -= block.shares @ np.broadcast_to(whole.weight, block.shares.shape).T @ loading
-        scores = np.vstack([first.scores, whole.by_period_and_cluster(whole.weight * residuals)])
-        return effects, Part(scores, np.vstack([first.loading, loading]), shift, residuals)
+    def part(c: int, terms: Terms) -> Part:
+        first, own = terms.part(-solved), (np.arange(study.periods)[:, None] == period) * (cohort == c)
+        loading = ratio(own, study.mass[c, :, None])
+        return Part(np.vstack([first.loading, loading]), first.shift + terms.whole.spread.T @ loading)
 
-    effects, parts = zip(*thread_map(part, range(len(study.cohorts))), strict=True)
-    values, weight = np.array(effects)[cohort, period], study.mass[cohort, period]
-    return Fit(values, list(parts), cohort, period, weight, checks=model.checks, spent=model.spent)
+    def score(c: int, first: Scored) -> Scored:
+        whole, residuals = first.cohort, first.residuals - first.cohort.at(effects[c])
+        scores = np.vstack([first.scores, whole.by_period_and_cluster(whole.weight * residuals)])
+        return Scored(whole, scores, residuals)
+
+    parts, scored = [part(*own) for own in enumerate(model.terms)], model.scored.map(score)
+    values, weight = effects[cohort, period], study.mass[cohort, period]
+    return Fit(values, parts, scored, cohort, period, weight, checks=model.checks, spent=model.spent)
 
 
 def _numbered(study: Study, keys: Array) -> Array:
@@ -195,10 +201,10 @@ def _numbered(study: Study, keys: Array) -> Array:
     return effects
 
 
-def _columns(study: Study, cohort: Cohort) -> Iterator[Array]:
-    for values, centre in zip(cohort.x, study.design.centre, strict=True):
+def _columns(design: Design, cohort: Cohort) -> Iterator[Array]:
+    for values, centre in zip(cohort.x, design.centre, strict=True):
         yield values - centre
-    for codes, levels in zip(cohort.factors, study.design.levels, strict=True):
+    for codes, levels in zip(cohort.factors, design.levels, strict=True):
         yield from (codes == level for level in range(levels))
 
 

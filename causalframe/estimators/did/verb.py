@@ -11,6 +11,8 @@ import pandas as pd
 from ...core.checks import Check
 from ...core.errors import DataError
 from ...core.spec import Name, Names, Ratio, as_list, choose, listed
+from ...core.sums import Largest
+from ...data.batch import Batch
 from ...data.prepare import prepare
 from ...data.sample import Sample
 from ...data.source import Source
@@ -131,20 +133,40 @@ def did(
             f"Column {sample.layout.treatment!r} must have two values, treated and not, but has "
             f"{listed(arms)}. Recode it as a boolean, or give adoption dates as first_treated=."
         )
+    treated = _treated(sample, control) if treatment is not None and sample.losses.missing else {}
+    marked = sample.map(_mark_segment) if len(treated) > 1 else sample
     by_method = {
-        name: run(sample, partial(_estimate, name, options, anticipation), apart=True) for name in methods
+        name: run(marked, partial(_estimate, name, options, anticipation, treated), apart=True)
+        for name in methods
     }
     return result(sample, by_method, seed, level=level, alternative=alternative)
 
 
-def _estimate(method: str, options: Options, anticipation: int, sample: Sample) -> Found:
+def _treated(sample: Sample, control: Any) -> dict[int, Sample]:
+    """Return each segment's treatment, in the rows that lack other values too: they may date an adoption."""
+    layout = sample.layout
+    weights = {} if layout.weights is None else {"weights": layout.weights}
+    roles: dict[str, Any] = {"codes": layout.columns, "numbers": weights, "optional": weights}
+    rows = prepare(sample.source, treatment=layout.treatment, control=control, by=layout.by, **roles)
+    return dict((rows.where(lambda batch: batch.extra["weights"] != 0) if weights else rows).split())
+
+
+def _mark_segment(batch: Batch) -> Batch:
+    return replace(batch, extra={**batch.extra, "segment": np.asarray(batch.segment)})
+
+
+def _estimate(
+    method: str, options: Options, anticipation: int, treated: dict[int, Sample], sample: Sample
+) -> Found:
     layout = sample.layout
     if sample.census.y.low[0] == sample.census.y.high[0]:
         raise DataError(
             f"Outcome {layout.outcomes[0]!r} is constant, so it shows no effect. Check the column."
         )
-    study = read(sample, anticipation)
-    findings = analyse(study, method, options)
+    own = next(iter(treated.values()), None)
+    if len(treated) > 1:
+        own = treated[int(sample.reduce(lambda batch: Largest(batch.extra["segment"][0])).value)]
+    findings = analyse(read(sample, anticipation, own and own.compact()), method, options)
     return Found.of(replace(findings, checks=findings.checks + _input_checks(sample)), layout)
 
 
