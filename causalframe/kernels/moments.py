@@ -4,7 +4,7 @@
 the others are offset so that a code is its dummy's place among the narrow columns, which are: the dummies,
 a constant, then the rows of ``values``. Empty ``weights`` are ones.
 
-Inner loops run over slices from zero, which lets them vectorise. ``sweep`` chains the other
+Inner loops run from zero or between unsigned bounds, which lets them vectorise. ``sweep`` chains the other
 kernels over panels that stay in the cache, in one call for a whole batch.
 """
 
@@ -15,6 +15,7 @@ from .compile import inline, kernel, reduction
 
 TILE = 512  # Rows at a time, so that a tile's columns stay in the nearest cache.
 SATURATED = 1 - 1e-8  # A row with more leverage than this fits itself.
+SLIGHT = 1e-4  # Up to this leverage, four terms of a series give HC2's root to the last bit, and sooner.
 
 # What a row may carry besides its columns, in the order of ``side``.
 WEIGHT, OWN_WEIGHT, ABSORBED, PEAK_WEIGHT, COUNT = range(5)
@@ -27,11 +28,12 @@ def counting_sort(codes: Array, starts: Array, order: Array) -> None:
         ones = 0
         for row in range(len(codes)):
             ones += codes[row]
-        low, high = 0, len(codes) - ones
-        starts[1], starts[-1] = high, len(codes)
+        zeros = high = len(codes) - ones
+        starts[1], starts[-1] = zeros, len(codes)
         for row in range(len(codes)):
-            order[np.uint64(low + codes[row] * (high - low))] = row
-            low, high = low + 1 - codes[row], high + codes[row]
+            one = codes[row]
+            order[np.uint64(high if one else row + zeros - high)] = row
+            high += one
         return
     for row in range(len(codes)):
         starts[np.uint32(codes[row])] += 1
@@ -78,40 +80,29 @@ def cross_products(values: Array, weights: Array, starts: Array, first: int, out
     Products among the first ``first`` rows of ``values`` are left out.
     """
     width, weighted = len(values), len(weights) > 0
-    corner = out.shape[1] - width - 1
-    scaled = np.empty(TILE)
+    corner, tile = out.shape[1] - width - 1, TILE if width > 4 else 2 * TILE
     for group in range(len(starts) - 1):
-        total = out[group]
-        for begin in range(starts[group], starts[group + 1], TILE):
-            end = min(begin + TILE, starts[group + 1])
-            size = end - begin
-            weight = weights[begin:end]
-            count = 0.0 if weighted else float(size)
-            for row in range(len(weight)):
-                count += weight[row]
-            total[corner, corner] += count
+        total, stop = out[group], starts[group + 1]
+        for begin in range(starts[group], stop, tile):
+            low, high = np.uint64(begin), np.uint64(min(begin + tile, stop))
+            count = 0.0
+            for row in range(low, high if weighted else low):
+                count += weights[row]
+            total[corner, corner] += count if weighted else high - low
             for left in range(first, width):
-                line, plain = values[left, begin:end], 0.0
-                if weighted:
-                    for row in range(size):
-                        scaled[row] = line[row] * weight[row]
-                        plain += scaled[row]
-                else:
-                    for row in range(size):
-                        scaled[row] = line[row]
-                        plain += line[row]
                 target = total[corner + 1 + left, corner + 1 :]
-                total[corner + 1 + left, corner] += plain
                 for right in range(0, left + 1, 4):
-                    one, two = values[right, begin:end], values[min(right + 1, left), begin:end]
-                    three = values[min(right + 2, left), begin:end]
-                    four = values[min(right + 3, left), begin:end]
-                    a, b, c, d = 0.0, 0.0, 0.0, 0.0
-                    for row in range(size):
-                        a += scaled[row] * one[row]
-                        b += scaled[row] * two[row]
-                        c += scaled[row] * three[row]
-                        d += scaled[row] * four[row]
+                    two, three, four = min(right + 1, left), min(right + 2, left), min(right + 3, left)
+                    plain, a, b, c, d = 0.0, 0.0, 0.0, 0.0, 0.0
+                    for row in range(low, high):
+                        scaled = values[left, row] * weights[row] if weighted else values[left, row]
+                        plain += scaled
+                        a += scaled * values[right, row]
+                        b += scaled * values[two, row]
+                        c += scaled * values[three, row]
+                        d += scaled * values[four, row]
+                    if not right:
+                        total[corner + 1 + left, corner] += plain
                     target[right] += a
                     if right + 1 <= left:
                         target[right + 1] += b
@@ -176,7 +167,6 @@ def quadratic_forms(values: Array, starts: Array, codes: Array, quadratic: tuple
     matrix, dummies, lead = quadratic
     width = len(values)
     corner = matrix.shape[1] - width - 1
-    inner = np.empty(TILE)
     for group in range(len(starts) - 1):
         form = matrix[group]
         for begin in range(starts[group], starts[group + 1], TILE):
@@ -185,16 +175,16 @@ def quadratic_forms(values: Array, starts: Array, codes: Array, quadratic: tuple
             for row in range(len(target)):
                 target[row] = constant
             for left in range(width):
-                line, own = values[left, begin:end], form[corner + 1 + left, corner:]
-                twice, square = 2.0 * own[0], own[left + 1]
-                for row in range(len(target)):
-                    inner[row] = twice + square * line[row]
-                for right in range(left):
-                    other, twice = values[right, begin:end], 2.0 * own[right + 1]
+                own, line = form[corner + 1 + left, corner:], values[left, begin:end]
+                for right in range(0, left + 1, 3):  # Three terms of the lower triangle at a time.
+                    one, two = values[right, begin:end], values[min(right + 1, left), begin:end]
+                    three = values[min(right + 2, left), begin:end]
+                    twice = 0.0 if right else 2.0 * own[0]
+                    a = own[right + 1] * (1 + (right < left))
+                    b = own[right + 2] * (1 + (right + 1 < left)) if right + 1 <= left else 0.0
+                    c = own[right + 3] * (1 + (right + 2 < left)) if right + 2 <= left else 0.0
                     for row in range(len(target)):
-                        inner[row] += twice * other[row]
-                for row in range(len(target)):
-                    target[row] += inner[row] * line[row]
+                        target[row] += line[row] * (twice + a * one[row] + b * two[row] + c * three[row])
         for factor in range(len(codes)):
             table = dummies[group] if factor else lead[group]
             for row in range(np.uint64(starts[group]), np.uint64(starts[group + 1])):
@@ -213,11 +203,12 @@ def inflate(leverage: Array, starts: Array, side: Array, root: bool, sigma: Arra
 
     Those show no noise of their own, so they get their group's pooled ``sigma``.
     """
-    n, found, saturated = starts[-1], 0, 0.0
+    n, found, large, saturated = starts[-1], 0, 0, 0.0
     for row in range(n if len(side) else 0):
         leverage[row] = (leverage[row] + side[ABSORBED, row]) * side[OWN_WEIGHT, row]
     for row in range(n):
         found += leverage[row] > SATURATED
+        large += leverage[row] > SLIGHT
     for group in range(len(starts) - 1 if found else 0):
         for row in range(starts[group], starts[group + 1]):
             if leverage[row] > SATURATED:
@@ -225,9 +216,14 @@ def inflate(leverage: Array, starts: Array, side: Array, root: bool, sigma: Arra
                 saturated += side[COUNT, row] if len(side) else 1.0
                 for column in range(len(residuals)):
                     residuals[column, row] = sigma[group, column]
-    for row in range(n):
-        room = 1.0 - leverage[row]
-        leverage[row] = 1.0 / (np.sqrt(room) if root else room)
+    if root and not large:
+        for row in range(n):
+            own = leverage[row]
+            leverage[row] = 1.0 + own * (1 / 2 + own * (3 / 8 + own * (5 / 16)))
+    else:
+        for row in range(n):
+            room = 1.0 - leverage[row]
+            leverage[row] = 1.0 / (np.sqrt(room) if root else room)
     for column in range(len(residuals)):
         line = residuals[column]
         for row in range(n):

@@ -206,14 +206,13 @@ def _tables(columns: Columns, n_groups: int, n_values: int) -> tuple[Array, ...]
 
 def _assembled(lower: Array, lead: Array, dummies: Array) -> Gram:
     narrow = _symmetric(lower)
-    narrow[:, : dummies.shape[1]], narrow[:, :, : dummies.shape[1]] = dummies, dummies.transpose(0, 2, 1)
+    if count := dummies.shape[1]:
+        narrow[:, :count], narrow[:, :, :count] = dummies, dummies.transpose(0, 2, 1)
     return Gram(lead, narrow)
 
 
 def _symmetric(lower: Array) -> Array:
-    full = lower + lower.transpose(0, 2, 1)
-    full.reshape(len(full), -1)[:, :: full.shape[1] + 1] /= 2
-    return full
+    return np.where(lower != 0, lower, lower.transpose(0, 2, 1))  # The upper triangle is zero.
 
 
 class Runs:
