@@ -68,7 +68,7 @@ def scan(source: Any, *, filter: Any = None) -> Causal:
     from .data.scan import Filtered, kind_of_data
 
     if kind_of_data(source, filter) == "parquet":
-        from .data.files import parquet_files
+        from .data.parquet import parquet_files
 
         parquet_files(source)  # Refuses a wrong path now, not at the first verb.
     return Causal(source if filter is None else Filtered(source, filter))

@@ -23,6 +23,8 @@ from verbs import EFFECT, VERBS, study
 
 import causalframe as cf
 from causalframe.data import files
+from causalframe.data.arrow import from_arrow
+from causalframe.data.levels import Coder
 from causalframe.data.prepare import prepare
 from causalframe.estimators.weighting import refit
 
@@ -334,3 +336,68 @@ def test_folders_that_spell_one_value_twice_are_refused(tmp_path):
     frame.assign(zip=np.where(frame["marr"], "01", "001")).to_parquet(tmp_path, partition_cols=["zip"])
     with pytest.raises(cf.DataError, match="'zip' in two ways"):
         cf.scan(tmp_path).ate(treatment="treat", outcome="re78", by="zip")
+
+
+IDS = {
+    "close": lambda ids: ids.astype(np.int32) * 2,
+    "scattered": lambda ids: ids * 982_451_653,
+    "text": lambda ids: ids.map("üser-{}".format),
+    "categories": lambda ids: ids.map("user-{}".format).astype("category"),
+}
+
+
+@pytest.mark.parametrize("kind", IDS)
+@pytest.mark.parametrize("source", ["file", "dataset", "dask"])
+def test_many_ids_are_told_apart(kind, source, tmp_path, request):
+    rng = np.random.default_rng(0)
+    ids = pd.Series(rng.integers(0, 5_000, 20_000))
+    frame = pd.DataFrame({"user": IDS[kind](ids), "arm": ids % 2, "y": ids % 7 + rng.normal(size=len(ids))})
+    if kind in ("text", "categories"):
+        frame.loc[::100, "user"] = None
+    frame.to_parquet(path := tmp_path / "one.parquet", row_group_size=9_000)
+    rows = (
+        path if source == "file" else ds.dataset(path) if source == "dataset" else dask_frame(frame, request)
+    )
+    options = {"treatment": "arm", "outcome": "y", "cluster": "user"}
+    assert_same(cf.scan(rows).ate(**options), frame.causal.ate(**options))
+
+
+@pytest.mark.parametrize("kind", IDS)
+@pytest.mark.parametrize("stranger", [-1, 2_500, 9_000])
+def test_an_id_that_was_not_there_before_is_refused(kind, stranger):
+    known = IDS[kind](pd.Series(np.delete(np.arange(5_000), 2_500)))
+    values = from_arrow(pa.chunked_array([pa.array(IDS[kind](pd.Series([3, stranger])))]))
+    coder, out = Coder("user", pd.Index(known.tolist())), np.empty(2, np.int32)
+    assert not coder.write(values[:1], slice(0, 1), out[:1])
+    assert out[0] == 3
+    with pytest.raises(cf.DataError, match="'user' changed"):
+        coder.write(values, slice(0, 2), out)
+
+
+def test_texts_that_share_a_hash_stay_apart(monkeypatch):
+    monkeypatch.setattr("causalframe.data.arrow.fingerprints", lambda values: np.zeros(len(values), np.int64))
+    labels, out = pd.Index([f"user-{at}" for at in range(5_000)]), np.empty(2, np.int32)
+    Coder("user", labels).write(from_arrow(pa.chunked_array([["user-7", "user-9"]])), slice(0, 2), out)
+    assert out.tolist() == [7, 9]
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+def test_an_arm_that_no_peek_sees_is_found(frame, tmp_path, statistics, monkeypatch):
+    monkeypatch.setattr(files, "_PEEKED", 50)
+    frame.loc[500:, "arm"] = 2
+    frame.to_parquet(path := tmp_path / "one.parquet", write_statistics=statistics, row_group_size=100)
+    assert_same(cf.scan(path).ate(**EFFECT), frame.causal.ate(**EFFECT))
+
+
+def test_statistics_spare_the_pass_for_levels(frame, tmp_path, monkeypatch):
+    frame.to_parquet(path := tmp_path / "one.parquet")
+    monkeypatch.setattr(files.DatasetSource, "scan", lambda *_: pytest.fail("It read the column."))
+    assert prepare(path, treatment="arm").layout.arms.tolist() == [0, 1]
+
+
+def test_a_peek_has_the_same_rows_of_text_and_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_PEEKED", 50)
+    frame = pd.DataFrame({"number": np.arange(200)}).assign(text=lambda rows: rows["number"].astype(str))
+    frame.to_parquet(path := tmp_path / "one.parquet", row_group_size=30)
+    source = prepare(path).source
+    assert source.peek("number").tolist() == list(map(int, source.peek("text")))

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ..core.arrays import Array, frozen
 from ..core.spec import Name
 from .columns import Raw, raw
 from .source import Chunk, MemorySource, block_rows
@@ -20,12 +22,12 @@ def is_text(kind: pa.DataType) -> bool:
 def from_arrow(column: pa.ChunkedArray) -> Raw:
     """Return a column in the type that pandas would load, sharing its buffer where that is possible."""
     kind = column.type
+    if pa.types.is_floating(kind):
+        return column.to_numpy()
     if pa.types.is_null(kind) or pa.types.is_decimal(kind):
         return column.cast(pa.float64(), safe=False).to_numpy()
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):  # With nulls, floats would round large ids.
         return pd.arrays.ArrowExtensionArray(column) if column.null_count else column.to_numpy()
-    if pa.types.is_floating(kind):
-        return column.to_numpy()
     if is_text(kind):
         return pd.arrays.ArrowExtensionArray(
             column.cast(pa.large_string()) if kind == pa.string_view() else column
@@ -38,6 +40,22 @@ def from_arrow(column: pa.ChunkedArray) -> Raw:
             else column
         )
     return raw(column.to_pandas(date_as_object=False))
+
+
+def fingerprints(values: Raw) -> Array:
+    """Return a 64-bit hash of each text, since pandas looks numbers up several times faster."""
+    from ..kernels.columns import fingerprint
+
+    found = pa.array(values)
+    out, start = np.empty(len(found), np.int64), 0
+    for part in filter(len, getattr(found, "chunks", [found])):
+        part = part.cast(pa.large_string())
+        _, ends, text = part.buffers()
+        ends = np.frombuffer(ends, np.int64)[part.offset :]
+        text = np.frombuffer(text or b"", np.uint8)
+        fingerprint(frozen(ends, np.int64), frozen(text, np.uint8), out[start : start + len(part)])
+        start += len(part)
+    return out
 
 
 def table_chunks(

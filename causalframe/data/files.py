@@ -1,14 +1,13 @@
-"""Parquet files and Arrow datasets, read a few row groups at a time on every core."""
+"""Arrow datasets, read a few row groups at a time on every core."""
 
-import glob
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 
@@ -17,6 +16,8 @@ from ..core.spec import Name
 from ..core.threads import thread_map
 from .arrow import from_arrow, is_text, table_chunks
 from .columns import Raw
+from .levels import Coder
+from .lookup import is_integer
 from .source import PEEKED_PARTS, Chunk, Source, block_rows, peeked_order
 
 M = TypeVar("M")
@@ -26,67 +27,20 @@ _HUGE = 4_000_000  # A larger row group is read in parts.
 _PEEKED = 16_384
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     fragment: Any
     rows: int  # After the filter.
     stored: int
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[None]:
+def reading(path: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
         raise DataError(
             f"Cannot read {path!r}: it is missing, damaged or not Parquet ({error}). Restore or remove it."
         ) from error
-
-
-def parquet_files(source: Any) -> list[str]:
-    """Return the files of a path, a folder, a glob or a list of those, in order."""
-    if isinstance(source, list | tuple):
-        return [file for one in source for file in parquet_files(one)]
-    path = Path(source).expanduser()
-    found: list[str] = []
-    for match in [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True))):
-        inside = sorted(match.rglob("*")) if match.is_dir() else [match]
-        # Names that begin with a dot or an underscore are writers' markers, as in pyarrow.
-        skipped = {
-            one
-            for one in inside
-            if one != path and any(p[0] in "._" for p in (one.name, *one.relative_to(match).parts))
-        }
-        found += [one.as_posix() for one in inside if not one.is_dir() and one not in skipped]
-    if not found:
-        raise DataError(f"There is no Parquet file at {os.fspath(source)!r}.")
-    return list(dict.fromkeys(found))
-
-
-def open_parquet(source: Any, filter: Any) -> "DatasetSource":
-    """Open Parquet files, with Hive partitions as categories and text read as dictionary codes."""
-    files = parquet_files(source)
-    with _reading(files[0]):
-        text = [field.name for field in ds.dataset(files[0]).schema if is_text(field.type)]
-        options = ds.ParquetFragmentScanOptions(
-            use_buffered_stream=True, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
-        )
-        layout = ds.ParquetFileFormat(ds.ParquetReadOptions(dictionary_columns=text), options)
-        path = None if isinstance(source, list | tuple) else Path(source).expanduser()
-        dataset = ds.dataset(
-            files,
-            format=layout,
-            partitioning=None
-            if path and path.is_file()
-            else ds.HivePartitioning.discover(infer_dictionary=True),
-            partition_base_dir=path.as_posix() if path and path.is_dir() else None,
-        )
-    for key, values in zip(dataset.partitioning.schema.names, dataset.partitioning.dictionaries, strict=True):
-        if values is not None and len(values.unique()) < len(values):
-            raise DataError(
-                f"Folders spell one value of {key!r} in two ways, such as 1 and 01. Rename them, or pass an "
-                "Arrow dataset whose partitioning reads it as text."
-            )
-    return DatasetSource(dataset, filter, text)
 
 
 class DatasetSource(Source):
@@ -125,25 +79,34 @@ class DatasetSource(Source):
         for name in names:
             self.require(name)
 
-        def read(job: tuple[int, Any]) -> list[M]:
-            start, part = job
-            return list(
-                table_chunks(
-                    self._read(part, names) if isinstance(part, _Piece) else part, names, start, work
-                )
-            )
+        def read(job: tuple[int, Iterable[pa.Table]]) -> list[M]:
+            (start, tables), results = job, list[M]()
+            for table in tables:
+                results += table_chunks(table, names, start, work)
+                start += table.num_rows
+                del table  # The next is then read into the same memory, which is in the cache.
+            return results
 
-        jobs: Any = list(zip(self.starts, self.pieces, strict=False))
-        if any(piece.stored > _HUGE for piece in self.pieces):
-            jobs = (part for start, piece in jobs for part in self._in_parts(start, piece, names))
-        return (found for results in thread_map(read, jobs, progress="Reading") for found in results)
+        def parts(start: int, piece: Piece) -> Iterator[tuple[int, Iterable[pa.Table]]]:
+            if piece.stored <= _HUGE:
+                yield start, self._tables(piece, names)
+                return
+            for table in self._tables(piece, names):
+                yield start, [table]
+                start += table.num_rows
+
+        jobs: Any = chain.from_iterable(map(parts, self.starts, self.pieces))
+        jobs = jobs if any(piece.stored > _HUGE for piece in self.pieces) else list(jobs)
+        return chain.from_iterable(thread_map(read, jobs, progress="Reading"))
 
     def peek(self, name: Name, most: int | None = None) -> Raw:
+        def head(piece: Piece) -> pa.Table:
+            with self._unchanged(piece.fragment):
+                return self._head(piece, name, _PEEKED)
+
         if name not in self._peeked:
             self.require(name)
-            column = pa.concat_tables(
-                thread_map(lambda piece: self._read(piece, [name], _PEEKED), self._peeked_pieces)
-            )[name]
+            column = pa.concat_tables(thread_map(head, self._peeked_pieces))[name]
             column = (
                 column.cast(pa.large_string())
                 if name in self.text and pa.types.is_dictionary(column.type)
@@ -151,6 +114,18 @@ class DatasetSource(Source):
             )
             self._peeked[name] = from_arrow(column)[peeked_order(len(column))]
         return self._peeked[name][:most]
+
+    def coder(self, name: Name, sort: bool = True) -> Coder:
+        """No pass is needed where a peek sees every integer that the files' statistics allow."""
+        peeked, parts = self.peek(name), [piece.fragment for piece in self.pieces]
+        if is_integer(peeked) and isinstance(parts[0], ds.ParquetFileFragment):
+            low, high = int(peeked.min()), int(peeked.max())
+            outside = (ds.field(name) < low) | (ds.field(name) > high)
+            if len(pd.unique(peeked)) > high - low and not any(
+                part.subset(outside, self.schema).num_row_groups for part in parts
+            ):
+                return Coder(name, pd.RangeIndex(low, high + 1))
+        return super().coder(name, sort)
 
     def id_columns(self) -> Iterator[Name]:
         for field in self.schema:
@@ -162,38 +137,41 @@ class DatasetSource(Source):
                 yield field.name
 
     @cached_property
-    def _peeked_pieces(self) -> list[_Piece]:
+    def _peeked_pieces(self) -> list[Piece]:
         return [
             self.pieces[at]
             for at in np.unique(np.linspace(0, len(self.pieces) - 1, PEEKED_PARTS).astype(int))
         ]
 
-    def _scanner(self, piece: _Piece, names: Sequence[Name], rows: int) -> Any:
+    def _scanner(self, piece: Piece, names: Sequence[Name], rows: int) -> Any:
         options = {"batch_size": rows, "batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
         return piece.fragment.scanner(self.schema, list(names), self.filter, **options)
 
-    def _read(self, piece: _Piece, names: Sequence[Name], head: int | None = None) -> pa.Table:
+    def _tables(self, piece: Piece, names: Sequence[Name]) -> Iterator[pa.Table]:
+        """Yield a piece a block at a time, so that each is still in the cache when it is summed."""
+        size, held, rows = block_rows(2 * len(names)), [], 0
+        if any(pa.types.is_dictionary(self.schema.field(name).type) for name in names):
+            size = min(piece.stored, 1 << 20)  # Arrow builds a dictionary anew for each batch.
         with self._unchanged(piece.fragment):
-            # Arrow builds a text column's dictionary anew for each batch.
-            batch = piece.stored if self.text.intersection(names) else 2 * block_rows(len(names))
-            scanner = self._scanner(piece, names, head or batch)
-            table = scanner.to_table() if head is None else scanner.head(head)
-            if head is None and table.num_rows != piece.rows:
-                raise OSError(f"{table.num_rows:,} rows were read where {piece.rows:,} were expected")
-            return table
+            for batch in self._batches(piece, names, size):
+                held.append(batch)
+                rows += len(batch)
+                del batch
+                if rows == piece.rows or 2 * sum(map(len, held)) > size:
+                    yield pa.Table.from_batches(held)
+                    held = []
+            if rows != piece.rows:
+                raise OSError(f"{rows:,} rows were read where {piece.rows:,} were expected")
 
-    def _in_parts(self, start: int, piece: _Piece, names: Sequence[Name]) -> Iterator[tuple[int, Any]]:
-        if piece.stored <= _HUGE:
-            yield start, piece
-            return
-        with self._unchanged(piece.fragment):
-            for batch in self._scanner(piece, names, block_rows(len(names))).to_batches():
-                yield start, pa.Table.from_batches([batch])
-                start += batch.num_rows
+    def _batches(self, piece: Piece, names: Sequence[Name], rows: int) -> Iterator[pa.RecordBatch]:
+        return self._scanner(piece, names, rows).to_batches()
 
-    def _cut(self, fragment: Any) -> list[_Piece]:
+    def _head(self, piece: Piece, name: Name, rows: int) -> pa.Table:
+        return self._scanner(piece, [name], rows).head(rows)
+
+    def _cut(self, fragment: Any) -> list[Piece]:
         """Return runs of a file's row groups that the filter may match, each with its number of rows."""
-        with _reading(self._name(fragment)):
+        with reading(self._name(fragment)):
             if not isinstance(fragment, ds.ParquetFileFragment):
                 return [self._counted(fragment, fragment.count_rows())]
             possible = fragment if self.filter is None else fragment.subset(self.filter, self.schema)
@@ -205,8 +183,8 @@ class DatasetSource(Source):
                 if len(run)
             ]
 
-    def _counted(self, fragment: Any, stored: int) -> _Piece:
-        piece = _Piece(fragment, stored, stored)
+    def _counted(self, fragment: Any, stored: int) -> Piece:
+        piece = Piece(fragment, stored, stored)
         if self.filter is None:
             return piece
         # Arrow's count_rows can answer for the whole file when it is asked about some row groups.
@@ -231,20 +209,27 @@ class DatasetSource(Source):
         return pa.schema(fields), conflicts
 
     def _stored_schema(self, fragment: Any) -> pa.Schema:
-        with _reading(fragment.path):
+        with reading(fragment.path):
             return fragment.physical_schema
 
     @contextmanager
     def _unchanged(self, fragment: Any) -> Iterator[None]:
         name = self._name(fragment)
-        with _reading(name):
+
+        def check() -> None:
+            if self._stamp(fragment) != self._stamps[name]:
+                raise DataError(
+                    f"{name!r} changed or went missing while it was being read. Run again on fixed files."
+                )
+
+        with reading(name):
+            check()
             try:
                 yield
-            finally:
-                if self._stamp(fragment) != self._stamps[name]:
-                    raise DataError(
-                        f"{name!r} changed or went missing while it was being read. Run again on fixed files."
-                    )
+            except (pa.ArrowException, OSError):
+                check()
+                raise
+            check()
 
     @staticmethod
     def _name(fragment: Any) -> str:

@@ -1,9 +1,7 @@
 """Discrete columns as integer codes with labels."""
 
-import threading
-import weakref
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +12,9 @@ from ..core.errors import DataError
 from ..core.spec import Name
 from ..core.threads import thread_map
 from .columns import Raw, refuse_two_spellings
+from .lookup import Lookup, is_integer
 
 _BLOCK = 1 << 19
-_MATCHING = threading.Lock()  # Threads must not build an index's hash table at once.
-_MATCHED: dict[tuple[int, int], tuple[Array, object]] = {}
 
 
 class Indexed(NamedTuple):
@@ -46,15 +43,20 @@ def indexed(values: Raw, name: Name) -> Indexed:
     if isinstance(values, np.ndarray) and len(values):
         if values.dtype.kind == "b":
             return Indexed(values.view(np.int8), 0, pd.Index([False, True]))
-        if values.dtype.kind in "iu" and values.dtype != np.uint64:
+        if is_integer(values):
             ends = list(thread_map(lambda block: (block.min(), block.max()), _blocks(values, 4 * _BLOCK)))
             low, high = int(min(end[0] for end in ends)), int(max(end[1] for end in ends))
-            if high - low <= max(len(values), 1_000) and max(-low, high) < 2**62:
+            if _close(low, high, len(values)):
                 return Indexed(values, low, pd.RangeIndex(low, high + 1))
     try:
         return _hashed(values)
     except (TypeError, NotImplementedError) as error:
         raise DataError(f"Column {name!r} holds lists or other values that cannot be labels.") from error
+
+
+def _close(low: int, high: int, most: int) -> bool:
+    """Whether a table can have an entry for every integer in this range."""
+    return high - low <= max(most, 1_000) and max(-low, high) < 2**62
 
 
 def _blocks(values: Raw, size: int) -> list[Raw]:
@@ -87,7 +89,9 @@ def _hashed(values: Raw) -> Indexed:
 def union(parts: list[pd.Index]) -> pd.Index:
     """Return the distinct labels of all parts, in order of first appearance."""
     filled = [part for part in parts if len(part)] or parts[:1]
-    return filled[0].append(filled[1:]).unique()
+    joined = filled[0].append(filled[1:])
+    # Index.unique would first hash every label as a Python object.
+    return pd.Index(pd.Series(joined).unique(), dtype=joined.dtype, tupleize_cols=False)
 
 
 def sorted_order(labels: pd.Index) -> Array:
@@ -125,29 +129,38 @@ class Coder:
 
         Return whether any is missing.
         """
-        if self.whole is not None:
-            return translate(self.whole.values[rows], self.whole.low, self._shortcut, out)
-        part = indexed(values, self.name)
-        lookup = _match(self.labels, part.labels)
-        if (lookup[1:] < 0).any() and (lookup[1:][part.used()] < 0).any():
+        if self._table and self.whole is not None:
+            return self._table.write(self.whole.values[rows], out)
+        if self._table and is_integer(values):
+            missing = unknown = self._table.write(values, out)
+        elif self._lookup.takes(values):
+            absent = pd.isna(values)
+            out[:] = self._lookup.find(values)
+            missing, unknown = absent.any(), ((out < 0) & ~absent).any()
+            out[absent] = -1
+        else:
+            part = indexed(values, self.name)
+            lookup = self._lookup.from_labels(part.labels)
+            missing = _Table(part.low, lookup).write(part.values, out)
+            unknown = missing and bool((lookup[1:][part.used()] < 0).any())
+        if unknown:
             raise DataError(f"Column {self.name!r} changed while it was being read. Run again on fixed data.")
-        return translate(part.values, part.low, lookup, out)
+        return bool(missing)
 
     @cached_property
-    def _shortcut(self) -> Array:
-        """The lookup, or none if it would change nothing."""
-        assert self.lookup is not None
-        return self.lookup[:0] if (np.diff(self.lookup) == 1).all() else self.lookup
+    def _lookup(self) -> Lookup:
+        return Lookup(self.labels)
 
-
-def _match(known: pd.Index, labels: pd.Index) -> Array:
-    """Return the lookup from ``labels`` to ``known``. It is kept while both live, since chunks share them."""
-    key = id(known), id(labels)
-    with _MATCHING:
-        if key not in _MATCHED:
-            lookup = np.append(-1, known.get_indexer(labels)).astype(np.int32)
-            _MATCHED[key] = lookup, [weakref.ref(one, partial(_MATCHED.pop, key)) for one in (known, labels)]
-        return _MATCHED[key][0]
+    @cached_property
+    def _table(self) -> "_Table | None":
+        """The way from an indexed column, or from close integers, to codes."""
+        if self.whole is not None and self.lookup is not None:
+            return _Table(self.whole.low, self.lookup)
+        if is_integer(self.labels) and len(self.labels):
+            low, high = int(self.labels.min()), int(self.labels.max())
+            if _close(low, high, 4 * len(self.labels)):
+                return _Table(low, relabelling(self.labels.to_numpy(np.int64) - low, high - low + 1))
+        return None
 
 
 def relabelling(order: Array, size: int) -> Array:
@@ -157,11 +170,18 @@ def relabelling(order: Array, size: int) -> Array:
     return lookup
 
 
-def translate(values: Array, low: int, lookup: Array, out: Array) -> bool:
-    """Write ``lookup[value - low + 1]``, and return whether any is negative."""
-    from ..kernels.columns import recode
+class _Table:
+    """Turns integers into ``lookup[value - low + 1]``, and those outside it into -1."""
 
-    return recode(frozen(values, values.dtype), low - 1, frozen(lookup, np.int32), out)
+    def __init__(self, low: int, lookup: Array) -> None:
+        needed = (np.diff(lookup) != 1).any()  # Subtracting is quicker than looking up.
+        self._recoding = low - 1, len(lookup) - 1, frozen(lookup if needed else [], np.int32)
+
+    def write(self, values: Array, out: Array) -> bool:
+        """Write the codes, and return whether any is negative."""
+        from ..kernels.columns import recode
+
+        return recode(frozen(values, values.dtype), *self._recoding, out)
 
 
 def sort_codes(codes: Array, size: int) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ def as_source(data: Data) -> Source:
     data, filter = data if isinstance(data, Filtered) else (data, None)
     kind = kind_of_data(data, filter)
     if kind == "parquet":
-        from .files import open_parquet
+        from .parquet import open_parquet
 
         return open_parquet(data, filter)
     if kind == "dataset" or (kind == "arrow" and filter is not None):

@@ -44,21 +44,33 @@ def mark(values: Array, low: int, seen: Array) -> None:
 
 
 @kernel
-def recode(values: Array, low: int, lookup: Array, out: Array) -> bool:
+def recode(values: Array, low: int, size: int, lookup: Array, out: Array) -> bool:
     """Write ``lookup[value - low]``, or with no lookup ``value - low - 1``.
 
-    Return whether any is negative.
+    Values outside ``low + 1`` to ``low + size`` are read as ``low``. Return whether any code is negative.
     """
     signs = np.int32(0)
     if len(lookup):
         for row in range(len(values)):
-            out[row] = code = lookup[np.uint64(values[row] - low)]
+            at = np.uint64(values[row] - low)
+            out[row] = code = lookup[at if at <= np.uint64(size) else np.uint64(0)]
             signs |= code
     else:
         for row in range(len(values)):
-            out[row] = code = np.int32(values[row] - low - 1)
+            at = np.uint64(values[row] - low - 1)
+            out[row] = code = np.int32(at) if at < np.uint64(size) else np.int32(-1)
             signs |= code
     return bool(signs < 0)
+
+
+@kernel
+def fingerprint(ends: Array, text: Array, out: Array) -> None:
+    """Write the 64-bit FNV-1a hash of each run of bytes."""
+    for row in range(len(out)):
+        found = np.uint64(0xCBF29CE484222325)
+        for at in range(np.uint64(ends[row]), np.uint64(ends[row + 1])):
+            found = (found ^ np.uint64(text[at])) * np.uint64(0x100000001B3)
+        out[row] = np.int64(found)
 
 
 @reduction
