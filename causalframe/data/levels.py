@@ -175,7 +175,7 @@ class _Table:
 
     def __init__(self, low: int, lookup: Array) -> None:
         needed = (np.diff(lookup) != 1).any()  # Subtracting is quicker than looking up.
-        self._recoding = low - 1, len(lookup) - 1, frozen(lookup if needed else [], np.int32)
+        self._recoding = low, len(lookup) - 1, frozen(np.append(lookup[1:], -1) if needed else [], np.int32)
 
     def write(self, values: Array, out: Array) -> bool:
         """Write the codes, and return whether any is negative."""

@@ -45,19 +45,18 @@ def mark(values: Array, low: int, seen: Array) -> None:
 
 @kernel
 def recode(values: Array, low: int, size: int, lookup: Array, out: Array) -> bool:
-    """Write ``lookup[value - low]``, or with no lookup ``value - low - 1``.
+    """Write ``lookup[value - low]``, or with no lookup ``value - low``.
 
-    Values outside ``low + 1`` to ``low + size`` are read as ``low``. Return whether any code is negative.
+    Places outside ``range(size)`` give ``lookup[size]``, or -1. Return whether any code is negative.
     """
     signs = np.int32(0)
     if len(lookup):
         for row in range(len(values)):
-            at = np.uint64(values[row] - low)
-            out[row] = code = lookup[at if at <= np.uint64(size) else np.uint64(0)]
+            out[row] = code = lookup[min(np.uint64(values[row] - low), np.uint64(size))]
             signs |= code
     else:
         for row in range(len(values)):
-            at = np.uint64(values[row] - low - 1)
+            at = np.uint64(values[row] - low)
             out[row] = code = np.int32(at) if at < np.uint64(size) else np.int32(-1)
             signs |= code
     return bool(signs < 0)
