@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.arrays import Array
+from ..linear.solve import TOLERANCE, whitener
 
 Claim = tuple[int, int, tuple[int, ...]]  # Two variables, and those given.
 
@@ -28,11 +29,10 @@ def residualise(covariance: Array, width: int) -> tuple[Array, Array]:
     return slopes, covariance[..., :width, :width] - cross.swapaxes(-1, -2) @ slopes
 
 
-def whitener(covariance: Array) -> tuple[Array, Array]:
+def whiten(covariance: Array) -> tuple[Array, Array]:
     """Return a matrix that makes the columns uncorrelated, of variance one or zero, and their rank."""
-    values, vectors = np.linalg.eigh(covariance)
-    varies = values > _DETERMINED
-    return vectors / np.sqrt(np.where(varies, values, np.inf))[..., None, :], varies.sum(axis=-1)
+    root = whitener(covariance, np.full(covariance.shape[:-1], _DETERMINED / TOLERANCE))
+    return root.swapaxes(-1, -2), np.count_nonzero(root.diagonal(axis1=-2, axis2=-1), axis=-1)
 
 
 def correlation(products: Array) -> Array:
@@ -77,7 +77,7 @@ class Associations:
         from scipy import special
 
         _, left = residualise(self.matrix[columns[:, :, None], columns[:, None, :]], p + q)
-        (white_a, rank_a), (white_b, rank_b) = whitener(left[:, :p, :p]), whitener(left[:, p:, p:])
+        (white_a, rank_a), (white_b, rank_b) = whiten(left[:, :p, :p]), whiten(left[:, p:, p:])
         trace = ((white_a.swapaxes(1, 2) @ left[:, :p, p:] @ white_b) ** 2).sum(axis=(1, 2))
         fewer, more = np.minimum(rank_a, rank_b), np.maximum(rank_a, rank_b)
         share = np.minimum(trace / np.maximum(fewer, 1), 1)

@@ -18,7 +18,7 @@ from ...data.batch import Batch
 from ...data.prepare import prepare
 from ...data.sample import Sample
 from ...data.source import Source
-from ...graphs.independence import Associations, Claim, correlation, residualise, whitener
+from ...graphs.independence import Associations, Claim, correlation, residualise, whiten
 from ...linear.design import Design
 from ..inputs import input_checks
 
@@ -80,7 +80,7 @@ class Variables:
         for (a, b, _), own, gram in zip(claims, features, grams, strict=True):
             p, width = len(blocks[a]), len(blocks[a]) + len(blocks[b])
             slopes, left = residualise(gram / n, width)
-            (white_a, rank_a), (white_b, rank_b) = whitener(left[:p, :p]), whitener(left[p:, p:])
+            (white_a, rank_a), (white_b, rank_b) = whiten(left[:p, :p]), whiten(left[p:, p:])
             traces.append(((white_a.T @ left[:p, p:] @ white_b) ** 2).sum())
             ranks.append(np.maximum([rank_a, rank_b], 1))
             residuals = np.c_[np.eye(width), -slopes.T]
