@@ -11,7 +11,6 @@ from support import cases, coverage, reference_data
 
 import causalframe as cf
 from benchmarks.designs.series import no_synth, panel
-from causalframe.estimators.synth import weights
 from causalframe.estimators.synth.weights import simplex_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalframe.CausalWarning")
@@ -77,11 +76,20 @@ def test_weights_meet_the_optimality_conditions(seed, rows, columns, ridge):
     assert slopes[found > 0] == pytest.approx(slopes.min(), abs=1e-6)
 
 
-def test_among_perfect_fits_the_most_even_is_taken(monkeypatch):
-    gaps = np.array([[-1.0, -1, 1, 1, 0]])
-    assert simplex_weights(gaps) == pytest.approx(np.full(5, 0.2))
-    monkeypatch.setattr(weights, "_ridge_weights", lambda *_: None)
-    assert simplex_weights(gaps) == pytest.approx(np.full(5, 0.2))
+def test_among_perfect_fits_the_most_even_is_taken():
+    assert simplex_weights(np.array([[-1.0, -1, 1, 1, 0]])) == pytest.approx(np.full(5, 0.2))
+
+
+@pytest.mark.parametrize("columns", [6, 30, 400])
+def test_tied_weights_of_counts_are_optimal_and_ignore_the_order(columns):
+    rng = np.random.default_rng(0)
+    for rows in np.tile(np.arange(2, 12), 10):
+        counts = rng.poisson(rng.lognormal(-1, 1, columns + 1), (rows, columns + 1)).astype(float)
+        gaps = counts[:, 1:] - counts[:, :1]
+        found = simplex_weights(gaps)
+        slopes = gaps.T @ (gaps @ found)
+        assert found @ slopes == pytest.approx(slopes.min(), abs=1e-4)
+        assert simplex_weights(gaps[:, ::-1])[::-1] == pytest.approx(found, abs=1e-4)
 
 
 @METHODS

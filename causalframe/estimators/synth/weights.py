@@ -5,60 +5,87 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.arrays import Array
+from ...core.errors import DataError
 
 NEGLIGIBLE = 1e-9  # A ridge or a squared error this small, against the squared gaps, only breaks ties.
+ROUNDING = 1e-13
+WHOLE_STEPS, MAX_STEPS = 12, 1_000
 
 
 def simplex_weights(gaps: Array, ridge: float = 0.0) -> Array:
     """Return the ``w >= 0`` that sums to one and minimises ``|gaps @ w|**2 + ridge * |w|**2``.
 
     The objective is homogeneous, so ``w`` is the non-negative least-squares solution of
-    ``[gaps; 1] u = [0; 1]``, rescaled. Among several perfect fits, the most even is taken.
+    ``[gaps; 1] u = [0; 1]``, rescaled. Among several equal fits, the most even is taken.
     """
-    from scipy.optimize import nnls
-
-    n_rows, n_weights = gaps.shape
-    scale = float(np.median((gaps**2).sum(axis=0))) or 1.0
-    system = np.vstack([gaps / scale**0.5, np.ones(n_weights)])
-    target = np.eye(1, n_rows + 1 + n_weights, n_rows)[0]
+    squares = np.einsum("ij,ij->j", gaps, gaps)
+    scale = float(np.median(squares)) or 1.0
+    system = np.vstack([gaps / scale**0.5, np.ones(len(squares))])
     ridge /= scale
-    if ridge < NEGLIGIBLE:
-        weights, error = nnls(system, target[: n_rows + 1], maxiter=30 * n_weights)
-        if error**2 > NEGLIGIBLE**2:
-            return weights / weights.sum()
-        ridge = NEGLIGIBLE
-    weights = _ridge_weights(system, ridge)
-    if weights is None:
-        penalised = np.vstack([system, ridge**0.5 * np.eye(n_weights)])
-        weights = nnls(penalised, target, maxiter=30 * n_weights)[0]
+    if ridge >= NEGLIGIBLE:
+        weights = _ridge_weights(system, ridge)
+    else:
+        weights, useful = _plain_weights(system, np.sqrt(1 + squares / scale))
+        if (weights[useful] == 0).any():  # Other weights may leave the very same gaps.
+            system[:-1] -= (system[:-1] @ weights / weights.sum())[:, None]
+            weights[useful] = _ridge_weights(system[:, useful], NEGLIGIBLE)
     return weights / weights.sum()
 
 
-def _ridge_weights(system: Array, ridge: float) -> Array | None:
+def _plain_weights(system: Array, lengths: Array) -> tuple[Array, Array]:
+    """Return the best weights, and the columns that an equal fit might use.
+
+    Few weights are positive, so columns enter a batch at a time, for as long as any would help.
+    """
+    from scipy.optimize import nnls
+
+    target, batch = np.eye(1, len(system), len(system) - 1)[0], 4 * len(system)
+    weights, tried, error = np.zeros(len(lengths)), np.zeros(len(lengths), bool), 1.0
+    gains = 1 / lengths
+    while len(new := np.flatnonzero((gains > ROUNDING) & ~tried)) and error > NEGLIGIBLE:
+        tried[new[np.argpartition(-gains[new], batch)[:batch]] if len(new) > batch else new] = True
+        part = system if tried.all() else system[:, tried]
+        weights[tried], error = nnls(part, target, maxiter=30 * part.shape[1])
+        gains = (target - part @ weights[tried]) @ system / lengths
+    return weights, (weights > 0) | (gains > -ROUNDING) | (error <= NEGLIGIBLE)
+
+
+def _ridge_weights(system: Array, ridge: float) -> Array:
     """Solve the penalised problem by Newton's method on its dual, in time linear in the weights.
 
-    A guess of which weights are positive that reproduces itself meets the optimality conditions
-    exactly. The guesses can cycle, and then there is no answer.
+    A guess of which weights are positive that reproduces itself meets the optimality conditions exactly.
+    Whole steps can cycle, so the later ones stop where the dual does best.
     """
     from scipy.linalg.lapack import dposv
+    from scipy.optimize import brentq
 
     def solve(gram: Array, right: Array) -> Array:
         gram.flat[:: len(gram) + 1] += ridge
         return dposv(gram, right)[1]
 
+    def slope(share: float, dual: Array, step: Array, weights: Array, change: Array) -> float:
+        return (ridge * (dual + share * step) - last) @ step + np.maximum(
+            weights + share * change, 0
+        ) @ change
+
     last = np.eye(1, len(system), len(system) - 1)[0]
-    positive = np.ones(system.shape[1], bool)
-    for _ in range(40):
-        active = system[:, positive]
-        if 0 < active.shape[1] < len(system) / 2:  # The same residual, from the smaller system.
-            residual = last - active @ solve(active.T @ active, active[-1])
+    dual, weights, noise = last, system[-1], ROUNDING + 1e-14 / ridge
+    for count in range(MAX_STEPS):
+        active = system[:, weights > 0]
+        if 0 < active.shape[1] < len(system) / 2:  # The same point, from the smaller system.
+            aim = (last - active @ solve(active.T @ active, active[-1])) / ridge
         else:
-            residual = solve(active @ active.T, last)
-        weights = residual @ system
-        if np.array_equal(weights > 0, positive):
-            return weights * positive
-        positive = weights > 0
-    return None
+            aim = solve(active @ active.T, last)
+        found = aim @ system
+        if abs(found[(found > 0) != (weights > 0)]).sum() <= noise * found.max():
+            return np.maximum(found, 0)
+        if count >= WHOLE_STEPS and slope(1, *(line := (dual, aim - dual, weights, found - weights))) > 0:
+            if slope(0, *line) >= 0:  # Only rounding is left.
+                return np.maximum(weights, 0)
+            share = brentq(slope, 0, 1, line, xtol=1e-300, rtol=1e-9, disp=False)
+            aim, found = dual + share * line[1], weights + share * line[3]
+        dual, weights = aim, found
+    raise DataError("The donors' weights did not converge. Leave out donors that are far from the treated.")
 
 
 @dataclass(frozen=True)
