@@ -72,6 +72,12 @@ DESIGNS = [
     Design("ate ipw", "bootstrap", partial(confounded, method="ipw", vcov=cf.Bootstrap(100)), 500),
     Design(
         "ate ipw",
+        "bootstrap, weak overlap",
+        partial(confounded, method="ipw", strength=2.5, vcov=cf.Bootstrap(100)),
+        500,
+    ),
+    Design(
+        "ate ipw",
         "little bootstraps, 20,000 rows",
         partial(confounded, method="ipw", rows=20_000, vcov=cf.LittleBootstraps(5, 20)),
         500,

@@ -1,7 +1,7 @@
 """One covariance across all the fits of an analysis."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,13 @@ from ..inference.totals import Totals, cluster_totals
 from ..linear.gram import outer_sum
 from .fit import Estimates, Fit, Resampler
 from .parts import Part, attempt
+
+
+@dataclass(frozen=True, eq=False)
+class ConcentratedFit(Fit):
+    """A fit whose variance may rest on a few of its rows or clusters, which caps its degrees of freedom."""
+
+    most_dof: Array | float = np.inf  # Shaped like the values.
 
 
 def with_uncertainty(
@@ -45,9 +52,9 @@ def with_uncertainty(
         )
         checks = [*joined.checks, check("resamples", lost, lost <= 0.05 * len(draws), said, problem)]
         joined = replace(joined, covariance=covariance, dof=dof, vcov="bootstrap", checks=checks)
-        if sample.layout.clusters is None:
-            return joined
-        return replace(_scored(joined, sample.layout, parts, covariance), vcov="bootstrap")
+        if sample.layout.clusters is not None:
+            joined = replace(_scored(joined, sample.layout, parts, covariance), vcov="bootstrap")
+        return _widened(joined, parts)
     if first.covariance is not None:
         blocks = np.zeros((shape[0], shape[1] * shape[2], shape[1] * shape[2]))
         family = np.zeros((shape[0], shape[1] * shape[2]), int)
@@ -59,11 +66,21 @@ def with_uncertainty(
         return replace(joined, covariance=Covariance.of_blocks(blocks), family=family.reshape(shape))
     if first.scores is None and first.cluster_scores is None:
         raise DataError("This method gives no variance of its own. Pass vcov=cf.Bootstrap().")
-    joined = _scored(joined, sample.layout, parts)
+    return _widened(_scored(joined, sample.layout, parts), parts)
+
+
+def _widened(joined: Estimates, parts: list[Part]) -> Estimates:
+    """Allow for what the fits say that their spread cannot show: a bias, or a noisy variance."""
+    dof = joined.dof.reshape(len(joined.dof), -1).copy()
+    for part in parts:
+        if isinstance(part.fit, ConcentratedFit):
+            at = part.segment, part.slots
+            dof[at] = np.minimum(dof[at], np.ravel(part.fit.most_dof))
+    joined = replace(joined, dof=dof.reshape(joined.dof.shape))
     biased = [(part, bias) for part in parts if (bias := part.fit.bias) is not None and bias.any()]
     if not biased:
         return joined
-    blocks = np.zeros((shape[0], shape[1] * shape[2], shape[1] * shape[2]))
+    blocks = np.zeros((*dof.shape, dof.shape[1]))
     for part, bias in biased:
         blocks[part.segment, part.slots[:, None], part.slots] = np.outer(bias, bias)
     return replace(joined, covariance=joined.covariance.plus(blocks))

@@ -28,6 +28,33 @@ def test_intervals_cover(method, wrong):
     assert 0.93 <= coverage(simulate, 500) <= 0.97
 
 
+@pytest.mark.parametrize("cluster", [None, "site"])
+def test_few_units_get_the_degrees_of_freedom_of_their_squared_scores(study, ate, cluster):
+    frame = study(n=600 if cluster else 150, arms=3)
+    means, sizes = (frame.groupby("a")["y"].transform(figure) for figure in ("mean", "size"))
+    scores = (frame["y"] - means) / sizes
+    known = partial(ate, frame, cf.IPW({1: 1 / 3, 2: 1 / 3}), covariates=None, cluster=cluster)
+    table = known().table
+    for arm, dof in zip([1, 2], table["dof"], strict=True):
+        signed = scores * frame["a"].map({0: -1, arm: 1}).fillna(0)
+        squares = signed.groupby(frame["site"] if cluster else frame.index).sum() ** 2
+        assert dof == pytest.approx(squares.sum() ** 2 / (squares**2).sum())
+    sandwich = known(vcov="CR1" if cluster else "HC0").table
+    assert table["std_error"].tolist() == pytest.approx(sandwich["std_error"].tolist())
+    assert (table["dof"] < sandwich["dof"]).all()
+
+
+@pytest.mark.parametrize("estimand", ["ate", "att"])
+def test_each_segment_and_outcome_has_its_own_degrees_of_freedom(study, ate, estimand):
+    frame = study(n=900, arms=3).assign(small=lambda d: d.index < 200)
+    run = partial(ate, method="aipw", covariates=["u", "v"], estimand=estimand)
+    dof = run(frame, outcome=["hit", "y"], by="small").table["dof"].droplevel("method")
+    assert np.isinf(dof.xs(False, level="small")).all()
+    alone = run(frame[frame["small"]]).table["dof"]
+    assert np.isfinite(alone).all()
+    assert dof["y"].xs(True, level="small").tolist() == pytest.approx(alone.tolist())
+
+
 def test_ipw_covers_under_poor_overlap_where_its_sandwich_does_not():
     def covered(**options):
         return coverage(lambda rng: confounded(rng, "ipw", strength=3, **options), 200)

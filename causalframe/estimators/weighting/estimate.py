@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ...core.arrays import Array
 from ...core.checks import Check, worst_checks
@@ -15,12 +16,14 @@ from ...data.batch import Batch, Layout
 from ...data.sample import Sample
 from ..crossfit import FOLDS
 from ..fit import Fit, by_row
+from ..uncertainty import ConcentratedFit
 from .diagnostics import diagnose, redundancy
 from .equations import Equations, Gradients, target_arms
 from .outcomes import built_in_outcomes, learned_outcomes
 from .propensity import Propensity, fit_propensity, grams_of
 from .refit import cross_fitted_means, jackknife, resampled_means
 
+_FEW_UNITS = 300  # Rows or clusters. With more, the usual interval is kept.
 _PLUG_IN = Check(
     "model_bias",
     "warn",
@@ -75,6 +78,7 @@ def estimate(plan: Plan, sample: Sample, spec: Spec) -> Fit:
         values=joined.values,
         scores=lambda rows: _side_by_side([score(rows) for score in scores]),
         bias=_side_by_side([0 * fit.values if fit.bias is None else fit.bias for fit in fits]),
+        most_dof=_side_by_side([np.broadcast_to(fit.most_dof, fit.values.shape) for fit in fits]),
         refit=refit if refits else None,
     )
     if len(arms) == 1:
@@ -94,7 +98,7 @@ def estimate(plan: Plan, sample: Sample, spec: Spec) -> Fit:
     )
 
 
-def _estimate(plan: Plan, sample: Sample, spec: Spec) -> Fit:
+def _estimate(plan: Plan, sample: Sample, spec: Spec) -> ConcentratedFit:
     estimand, folds = spec.estimand or "ate", plan.folds or FOLDS
     target = target_arms(estimand, len(sample.layout.arms))
     kept, assignment = fit_propensity(
@@ -115,7 +119,7 @@ def _estimate(plan: Plan, sample: Sample, spec: Spec) -> Fit:
     eventless = kept.census.y.binary[:, None] & (np.abs(means) < 1e-9)  # A logit only approaches zero.
     means = np.where(eventless, 0.0, means)
     if found is None:
-        return Fit(means)
+        return ConcentratedFit(means)
     checks += [] if grams is None else redundancy(kept.layout, grams.sum(axis=0))
     if not plan.augmented and (plan.outcome_model is not None or (plan.learns and not plan.regresses)):
         checks.append(_PLUG_IN)
@@ -126,25 +130,47 @@ def _estimate(plan: Plan, sample: Sample, spec: Spec) -> Fit:
         solution, gradients = equations.solve(kept), None
     left_out = None if spec.vcov else jackknife(equations, kept, solution[0])
     scores = left_out or equations.scores(kept, *solution, gradients)
+    plain = not (plan.regresses or plan.learns or plan.propensity.clip or plan.propensity.trim)
+    unseen = plain and found.extreme and kept.layout.design and spec.vcov not in ("HC0", "CR1")
+    bias = _imbalance(kept, equations, means) if unseen else None
+    checks += [] if bias is None else [_widened(kept.layout, bias)]
+    sandwich = not (spec.vcov or left_out) and bias is None
+    few = sandwich and (kept.census.n_clusters or kept.n) <= _FEW_UNITS
+    most_dof = _effective_units(kept, scores) if few else np.inf
     if plan.learns:
         rows = kept.collect()
         scores = by_row(rows, scores(rows))
     elif assignment.trimmed:
         scores = _on_all_rows(scores, kept, sample, means.shape)
-    plain = not (plan.regresses or plan.learns or plan.propensity.clip or plan.propensity.trim or spec.vcov)
-    bias = _imbalance(kept, equations, means) if plain and found.extreme and kept.layout.design else None
-    checks += [] if bias is None else [_widened(kept.layout, bias)]
     sizes, from_scratch = kept.census.counts.sum(axis=0), plan.learns or plan.folds or plan.propensity.trim
-    return Fit(
+    return ConcentratedFit(
         means,
         scores,
         bias=bias,
+        most_dof=most_dof,
         columns={"n": sizes.sum(), "n_control": sizes[0]} if plan.propensity.trim else {},
         checks=[*found.checks, *checks],
         details=found.details | ({"vcov": "cluster jackknife"} if left_out else {}),
         plots=found.plots,
         refit=None if from_scratch else partial(resampled_means, equations),
     )
+
+
+def _effective_units(sample: Sample, scores: Callable[[Batch], Array]) -> Array:
+    """Return the number of equal rows or clusters that each comparison's variance is worth.
+
+    These are Satterthwaite's degrees of freedom, with one for each squared score.
+    """
+
+    def by_unit(rows: Batch) -> list[pd.DataFrame]:
+        own = scores(rows)
+        gaps = pd.DataFrame((own - own[:, :1]).reshape(-1, len(rows)).T)
+        return [gaps.groupby(rows.rows if rows.cluster is None else rows.cluster).sum()]
+
+    squares = pd.concat(sample.reduce(by_unit)).groupby(level=0).sum().to_numpy().T ** 2
+    shares = squares / squares.sum(axis=1, keepdims=True).clip(1e-300)
+    with np.errstate(divide="ignore"):  # The control is not compared with itself.
+        return 1 / (shares**2).sum(axis=1).reshape(len(sample.layout.outcomes), -1)
 
 
 def _imbalance(sample: Sample, equations: Equations, means: Array) -> Array | None:
