@@ -87,6 +87,7 @@ DESIGNS = [
     Design("iv", "strong instrument", partial(instrumented, 300)),
     Design("iv", "weak instrument, F near 3", partial(instrumented, 2)),
     Design("iv", "F near the threshold of 23.1", partial(instrumented, 20)),
+    Design("iv", "10 instruments, F near 25", partial(instrumented, 25, rows=4_000, instruments=10)),
     Design("iv", "10 weak instruments, LIML", partial(instrumented, 3, instruments=10, method="liml")),
     Design("iv", "60 rows", partial(instrumented, 60, rows=60)),
     Design("iv", "noncompliance, 12 clusters", partial(villages, 12)),

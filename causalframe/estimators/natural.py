@@ -17,7 +17,7 @@ from ..data.source import Source
 from ..results.effects import Effects, Story
 from .fit import Estimates
 from .inputs import repeated_units
-from .report import report
+from .report import report, with_part_plots
 
 ALARM = 0.005  # Several tests run on every call, and clean data should pass them all.
 ENDS = ("ci_low", "ci_high", "p_value")
@@ -80,6 +80,9 @@ def reported(
     layout = sample.layout
     repeats = [] if layout.cluster or assigned is None else repeated_units(sample, assigned, causes)
     found = replace(found, covariance=found.covariance.scale(ratio))
-    result: Effects = report(sample, {method: found}, story, **fields)
+    leading = None if found.plots else "effects"
+    result: Effects = report(
+        sample, {method: with_part_plots(layout, found)}, story, default_plot=leading, **fields
+    )
     findings = tuple({check.name: check for check in (*result.findings, *repeats)}.values())
     return replace(result, findings=findings)

@@ -11,6 +11,7 @@ from scipy import linalg, stats
 from support import coverage
 
 import causalframe as cf
+from benchmarks.designs.natural import instrumented
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalframe.CausalWarning")
 
@@ -163,6 +164,32 @@ def test_weak_instruments_warn_and_switch_the_interval():
     assert iv(study()).details["interval"] == "wald"
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("alternative", ["two-sided", "greater", "less"])
+def test_a_skewed_estimate_moves_the_end_that_faces_away_from_ols(sign, alternative):
+    frame = study(strength=0.2, n=1_000).assign(y=lambda f: sign * f["y"])
+    auto, wald = (iv(frame, interval=kind, alternative=alternative) for kind in ("auto", "wald"))
+    assert auto.details["interval"] == "skewed_wald"
+    (far, near), (usual_far, usual_near) = auto.ci[::sign], wald.ci[::sign]
+    assert near == pytest.approx(usual_near)
+    assert sign * far < sign * usual_far or np.isinf(usual_far)
+    for end in filter(np.isfinite, auto.ci):
+        shifted = iv(frame.assign(y=frame["y"] - end * frame["dose"]), alternative=alternative)
+        assert shifted.p_value == pytest.approx(0.05)
+
+
+def test_mild_confounding_keeps_the_wald_interval_above_the_threshold():
+    result, _ = instrumented(35, np.random.default_rng(0), endogeneity=0.1)
+    assert result.details["effective_f"] < 60 and result.details["interval"] == "wald"
+
+
+def test_many_instruments_just_above_the_threshold_cover():
+    def covered(**options):
+        return coverage(lambda rng: instrumented(30, rng, 2_000, 20, endogeneity=0.95, **options), 100)
+
+    assert covered(interval="wald") < 0.93 <= covered()
+
+
 def test_redundant_instruments_change_nothing():
     frame = study().assign(copy=lambda f: 2 * f["z"] - f["x"], flat=1.0)
     with pytest.warns(cf.CausalWarning, match="Dropped 'copy', 'flat'"):
@@ -217,6 +244,8 @@ def test_outcomes_and_segments_are_fitted_apart_under_one_covariance(options):
     np.testing.assert_allclose(
         result.vcov().iloc[1, [1, 3]], alone.std_error**2 * np.array([1, 2]), rtol=1e-8
     )
+    effects, p_values = result.plot("anderson_rubin", segment=1, outcome="y").lines[0].get_data()
+    assert effects[p_values.argmax()] == pytest.approx(alone.estimate)
 
 
 def test_plots_show_the_estimates():

@@ -31,8 +31,10 @@ def strength(treatments: list[Name], figures: list[dict[str, Any]]) -> list[Chec
         else f"The interval and p-value are those of the Anderson-Rubin set, which allows for that: {pieces}."
     )
     weak = f"{said}, under {WEAK}: the instrument is weak, and the estimate is biased towards OLS. {remedy}"
-    found = [check("first_stage", own["effective_f"], own["effective_f"] >= WEAK, f"{said}.", weak)]
-    if any(own["interval"] != "wald" and not own["anderson_rubin"] for own in figures):
+    skewed = " At that strength the estimate still leans towards OLS, so the interval reaches further away."
+    strong = f"{said}.{skewed * (own['interval'] == 'skewed_wald')}"
+    found = [check("first_stage", own["effective_f"], own["effective_f"] >= WEAK, strong, weak)]
+    if any(own["interval"] == "anderson_rubin" and not own["anderson_rubin"] for own in figures):
         message = (
             "The Anderson-Rubin set is empty, so the interval is NaN: no one effect agrees with all the "
             "instruments. Doubt one of them, and estimate with each alone."

@@ -12,7 +12,7 @@ from ...core.errors import DataError
 from ...core.spec import Name
 from ...data.batch import Batch
 from ...data.sample import Sample
-from ...inference.anderson_rubin import WEAK, AndersonRubin
+from ...inference.anderson_rubin import AndersonRubin
 from ...inference.intervals import wald
 from ...plots import instruments as plots
 from ..fit import Fit
@@ -20,6 +20,7 @@ from ..natural import ENDS
 from ..ols.coefficients import Coefficients, coefficient_vectors
 from ..ols.estimates import COEFFICIENT_SCORES
 from . import checks
+from .intervals import interval
 from .kclass import KClass, liml_kappa
 from .stages import Stages, regress
 
@@ -48,25 +49,13 @@ def fit_instruments(model: Model, sample: Sample) -> Fit:
     errors = np.sqrt(np.maximum(fit.covariance.diagonal(), 0))
     _require_variance(fit, model)
     tests = [fit.test(at) for at in range(p)]
-    ends = np.array(wald(fit.estimates, errors[:p], dof[:p], model.level, model.alternative))
-    inverted = [
-        model.interval == "anderson_rubin" or (model.interval == "auto" and test.effective_f < WEAK)
-        for test in tests
-    ]
-    own: list[dict[str, Any]] = []
+    choose = partial(
+        interval, asked=model.interval, method=model.method, level=model.level, alternative=model.alternative
+    )
+    ends, own = np.empty((3, p)), []
     for at, test in enumerate(tests):
-        summary, pieces = test.summary(model.level, model.alternative)
-        ends[:, at] = summary if inverted[at] else ends[:, at]
-        own.append(
-            {
-                "interval": "anderson_rubin" if inverted[at] else "wald",
-                "first_stage_f": test.first_stage_f,
-                "effective_f": test.effective_f,
-                "anderson_rubin": pieces,
-                "anderson_rubin_f": float(test.statistic()),
-                "anderson_rubin_p": float(test.p_value()),
-            }
-        )
+        kind, ends[:, at], pieces = choose(test, fit.estimates[at], errors[at], dof[at])
+        own.append(_figures(test, kind, pieces))
     details: dict[str, Any] = (
         own[0]
         if p == 1
@@ -113,6 +102,17 @@ def fit_instruments(model: Model, sample: Sample) -> Fit:
         plots=drawn,
         extras={"coefficients": regression.__call__},
     )
+
+
+def _figures(test: AndersonRubin, kind: str, pieces: list[Any]) -> dict[str, Any]:
+    return {
+        "interval": kind,
+        "first_stage_f": test.first_stage_f,
+        "effective_f": test.effective_f,
+        "anderson_rubin": pieces,
+        "anderson_rubin_f": float(test.statistic()),
+        "anderson_rubin_p": float(test.p_value()),
+    }
 
 
 def _scores(fit: KClass, to_rows: Any, batch: Batch) -> Array:

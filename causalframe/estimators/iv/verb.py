@@ -55,7 +55,8 @@ def iv(
         method: ``"2sls"``, or ``"liml"``, which is less biased with many weak instruments.
         interval: ``"wald"``, ``"anderson_rubin"``, or ``"auto"``, which is the second if the effective F is
             under 23.1. ``ci_low`` and ``ci_high`` then bound the set, and may be infinite; its pieces are in
-            ``details["anderson_rubin"]``.
+            ``details["anderson_rubin"]``. Otherwise it is Wald's, with one end moved out where strong
+            confounding still skews the estimate.
         control: The untreated value of a treatment with arms, unless it is plain.
         by: Columns whose combinations are each fitted on their own.
         cluster: One or two columns whose rows may be correlated.
