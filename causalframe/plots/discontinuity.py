@@ -90,10 +90,12 @@ def bandwidths(
 
 @fitted
 def side_by_side(
-    plots: Mapping[str, Callable[..., "Axes"]], ax: "Axes | None" = None, **options: Any
+    plots: Mapping[str, Callable[..., "Axes"]], title: str, ax: "Axes | None" = None, **options: Any
 ) -> "Axes":
     """Draw each outcome and segment in a panel of its own, and return the first."""
     found = panels(ax, len(plots), 2 if len(plots) < 5 else 3, (4.6, 3.4))
-    for own, (title, plot) in zip(found, plots.items(), strict=True):
-        plot(ax=own, **options).set_title(text(title, 40), fontsize="medium")
+    for own, (heading, plot) in zip(found, plots.items(), strict=True):
+        plot(ax=own, **options).set_title(text(heading, 40), fontsize="medium")
+    if ax is None:
+        found[0].figure.suptitle(text(title, 90))
     return found[0]

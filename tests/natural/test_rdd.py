@@ -201,7 +201,10 @@ def test_outcomes_and_segments_are_fitted_apart_under_one_covariance(cluster):
     np.testing.assert_allclose(
         result.vcov().iloc[1, [1, 3]], alone.std_error**2 * np.array([1, 2]), rtol=1e-6
     )
-    assert len(result.plot().figure.axes) == 4
+    assert alone.details.get("n_clusters") == (cluster and frame.loc[frame["half"], cluster].nunique())
+    figure = result.plot().figure
+    assert len(figure.axes) == 4
+    assert figure.get_suptitle() == "Jump in y, double at the cutoff x = 0"
     assert result.contrast([0, 1, 0, 0]).ci == pytest.approx(alone.ci)
 
 

@@ -64,13 +64,14 @@ def density(test: DensityTest, rule: Rule) -> Check:
 def clusters(parts: Split, bandwidth: float, rule: Rule, name: Name, details: dict[str, Any]) -> Check:
     """Count the clusters within the bandwidth, and note in ``details`` the variance that suits them."""
     near = [side.cluster[: side.count(bandwidth, rule.kernel)] for side in parts.sides]  # type: ignore[index]
-    fewest = min(int(np.count_nonzero(np.bincount(cluster))) for cluster in near)
-    if fewest < 2:
+    counts = tuple(int(np.count_nonzero(np.bincount(cluster))) for cluster in near)
+    if (fewest := min(counts)) < 2:
         raise DataError(
             f"One side of the cutoff has one cluster of {name!r} within the bandwidth, so the variance "
             "cannot be estimated. Cluster more finely."
         )
-    details |= {"n_clusters": fewest, "vcov": rule.vcov or ("CR2" if fewest < FEW_CLUSTERS else "CR1")}
+    details["clusters_within_bandwidth"] = counts
+    details["vcov"] = rule.vcov or ("CR2" if fewest < FEW_CLUSTERS else "CR1")
     said = f"Within the bandwidth, the smaller side has {fewest:,} clusters of {name!r}."
     enough = fewest >= (5 if details["vcov"] == "CR2" else FEW_CLUSTERS)
     return check("few_clusters", fewest, enough, said, f"{said} With so few, the interval may be too narrow.")

@@ -48,6 +48,7 @@ def fit_discontinuity(rule: Rule, sample: Sample) -> Fit:
             "judged by. Check the column, or give a wider bandwidth."
         )
     details: dict[str, Any] = {"design": "sharp" if parts.step else "fuzzy", "vcov": "nearest neighbours"}
+    details |= {"n_clusters": sample.census.n_clusters} if layout.cluster else {}
     found = [checks.clusters(parts, widths[0], rule, name, details) for name in layout.cluster]
     jump = Jump(parts.sides, widths, rule.order, rule.kernel, details["vcov"] == "CR2")
     found += checks.covariates(jump, layout, rule, details) if layout.design else []

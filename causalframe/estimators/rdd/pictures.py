@@ -11,6 +11,7 @@ from ...core.arrays import Array
 from ...data.batch import Layout
 from ...plots import discontinuity as plots
 from ..fit import Estimates
+from ..parts import part_name
 from .density import DensityTest
 from .local import Jump, Side, mixed
 from .sides import Rule, Split
@@ -44,17 +45,22 @@ def pictures(
     }
 
 
-def joined_pictures(layout: Layout, found: Estimates) -> Mapping[str, Any]:
+def joined_pictures(layout: Layout, rule: Rule, found: Estimates) -> Mapping[str, Any]:
     """Return each kind of plot with a panel for each fit. Many fits are left to the forest plot."""
     if not 1 < len(found.fits) <= _MOST_PANELS:
         return found.plots
     kinds: dict[str, dict[str, Any]] = {}
     for (segment, outcome), fit in found.fits.items():
         for kind, plot in fit.plots.items():
-            kinds.setdefault(kind, {})[
-                layout.segment_name(segment) + f" {layout.outcomes[outcome]}" * (len(layout.outcomes) > 1)
-            ] = plot
-    return {kind: partial(plots.side_by_side, own) for kind, own in kinds.items()}
+            kinds.setdefault(kind, {})[part_name(layout, segment, np.array([outcome]))] = plot
+    outcomes, at = ", ".join(map(str, layout.outcomes)), f"the cutoff {rule.running} = {rule.cutoff:g}"
+    titles = {
+        "discontinuity": f"Jump in {outcomes} at {at}",
+        "first_stage": f"Jump in {rule.treatment} at {at}",
+        "density": f"Density round {at}",
+        "bandwidth": f"Effect on {outcomes} by bandwidth",
+    }
+    return {kind: partial(plots.side_by_side, own, titles[kind]) for kind, own in kinds.items()}
 
 
 def _bins(side: Side, reach: float) -> tuple[Array, Array]:

@@ -154,7 +154,7 @@ def rdd(
     return reported(
         sample,
         "rdd",
-        replace(found, terms=[arm], plots=joined_pictures(sample.layout, found)),
+        replace(found, terms=[arm], plots=joined_pictures(sample.layout, rule, found)),
         story,
         assigned,
         level=level,
