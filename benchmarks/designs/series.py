@@ -52,6 +52,7 @@ SERIES = {
     "trend": {"slope": 0.1, "options": {"trend": True}},
     "heavy tails": {"dof": 3},
     "drifting, 70 days of history": {"drift": 0.3, "before": 70},
+    "slowly drifting, 70 days of history": {"drift": 0.1, "before": 70},
     "drifting, with prior_level_sd=0.01": {"drift": 0.3, "options": {"prior_level_sd": 0.01}},
 }
 PANELS = {
@@ -62,7 +63,10 @@ PANELS = {
     "a treated unit three times as noisy": {"noisier": 3},
     "five treated, staggered": {"units": 40, "starts": (18, 18, 22, 22, 26)},
 }
-DESIGNS = [Design("impact", name, partial(no_impact, **shape), 500) for name, shape in SERIES.items()] + [
+DESIGNS = [
+    Design("impact", name, partial(no_impact, **shape), 1_000 if "before" in shape else 500)
+    for name, shape in SERIES.items()
+] + [
     Design(
         f"synth {method}", name, partial(no_synth, method=method, **shape), 300 if "stag" in name else 1_000
     )

@@ -130,6 +130,14 @@ def test_the_default_interval_holds_zero(name):
     assert coverage(lambda rng: no_impact(rng, **shape), 60) >= 0.9
 
 
+def test_a_short_stable_series_without_predictors_stays_within_half_again_the_classic_width():
+    def width(seed, **options):
+        frame = pd.DataFrame({"y": np.random.default_rng(seed).normal(size=100)})
+        return np.ptp(frame.causal.impact(outcome="y", post=70, draws=128, **options).ci)
+
+    assert np.median([width(seed) / width(seed, prior_level_sd=0.01) for seed in range(15)]) <= 1.5
+
+
 def test_the_default_costs_little_width_when_stable_and_the_classic_prior_misses_drift():
     def width(seed, **options):
         return np.ptp(no_impact(np.random.default_rng(seed), {"draws": 128} | options, before=100)[0].ci)
@@ -294,6 +302,8 @@ def test_markets_are_fitted_as_if_alone_at_any_thread_count(monkeypatch):
         and "market=c" in result.checks.loc["not_estimated", "message"]
     )
     assert result.cumulative.table.index.names == ["method", "outcome", "day", "market"]
+    assert result.plot("impact", segment="b").figure.axes[-1].get_xlabel() == "day"
+    assert len(result.plot().figure.axes) == 1
     monkeypatch.setenv("CAUSALFRAME_THREADS", "1")
     assert impact(frame, time=None, by="market").table.equals(result.table)
 

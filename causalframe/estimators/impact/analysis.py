@@ -14,7 +14,7 @@ from ...data.prepare import prepare
 from ...data.source import FrameSource, Source
 from ...results.effects import Effects, Story
 from ..driver import run
-from ..report import report
+from ..report import report, with_part_plots
 from ..tables import TabledEffects, join_tables
 from ..verb import verb
 from .calendar import Calendar
@@ -140,9 +140,15 @@ def impact(
         + ", and the launch did not affect the predictors" * bool(layout.design)
         + ".",
     )
-    tables = join_tables(layout, found)
     return report(
-        sample, {"impact": found}, story, result=Impact, tables=tables, level=level, alternative=alternative
+        sample,
+        {"impact": with_part_plots(layout, found)},
+        story,
+        result=Impact,
+        tables=join_tables(layout, found),
+        default_plot=None if found.plots else "effects",
+        level=level,
+        alternative=alternative,
     )
 
 

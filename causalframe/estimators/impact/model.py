@@ -101,15 +101,17 @@ class Model:
     def _drift_scores(self) -> tuple[Array, Array]:
         """Tabulate the default prior of log(level step / noise): normal scores, and their values.
 
-        The level is either too still to be told from a constant in n points, or moves about as much as
-        the noise. Only a long history can rule out drift, so the odds on drift can grow with n without
-        widening the interval of a stable series by more than half.
+        The level is either too still to be told from a constant in n points, or drifts. The drift's prior
+        reaches down only as far as n points can see: odds on a slower one would widen the interval of
+        every stable series. Only a long history can rule out drift, so the odds on it grow with n.
         """
         from scipy.special import ndtr, ndtri
 
-        n, values = self.history, np.linspace(-20, 9, 600)
-        still = np.clip(1 / (1 + (n / 60) ** 2), 0.05, 0.6)
-        below = still * ndtr(values + np.log(n) + 2) + (1 - still) * ndtr((values + 0.1) / 1.4)
+        unseen, usual = -np.log(self.history), 0.3  # Steps of 1 / n, and a little over the noise.
+        spread = (usual - unseen) / 4.5
+        values = np.linspace(unseen - 10, usual + 6 * spread, 600)
+        still = np.clip(1 / (1 + (self.history / 40) ** 2), 0.05, 0.6)
+        below = still * ndtr(values - unseen + 2) + (1 - still) * ndtr((values - usual) / spread)
         return ndtri(below), values
 
     @cached_property
