@@ -42,6 +42,7 @@ def measure(design: Design, scale: float, seconds: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("verbs", nargs="*", help="all unless named")
+    parser.add_argument("--design", default="", help="only the designs whose name holds this text")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of replications")
     parser.add_argument(
         "--seconds", type=float, default=np.inf, help="ends a design after this much CPU time"
@@ -50,7 +51,7 @@ def main() -> None:
     warnings.simplefilter("ignore", cf.CausalWarning)
     print("| Estimator | Design | Runs | Bias | RMSE | Coverage, % |\n|---|---|--:|--:|--:|--:|")
     for design in listed("benchmarks.designs", "DESIGNS"):
-        if not options.verbs or design.verb.split()[0] in options.verbs:
+        if options.design in design.name and (not options.verbs or design.verb.split()[0] in options.verbs):
             print(measure(design, options.scale, options.seconds), flush=True)
 
 
