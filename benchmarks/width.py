@@ -15,12 +15,15 @@ import pyarrow as pa
 
 import causalframe as cf
 
+from .designs.series import panel
 from .workloads.experiments import uneven
 
 PERIODS = 10
 X = ["age", "spend", "region"]
 EFFECT = {"treatment": "arm", "outcome": "y", "covariates": X}
 ROLLOUT = {"outcome": "y", "unit": "user", "time": "day", "first_treated": "first"}
+LAUNCH = "2024-03-01"
+MARKETS = {"outcome": "y", "unit": "unit", "time": "period", "treatment": "on"}
 GRAPH = "age -> arm; age -> y; spend -> y; region -> y; arm -> y"
 
 
@@ -51,13 +54,31 @@ def customers(rows, rng):
     )
 
 
+def hours(rows, rng):
+    """Return a shuffled hourly series with a daily season, whose last tenth follows a launch."""
+    hour = rng.permutation(rows)
+    spend, launched = rng.lognormal(size=rows), hour >= 0.9 * rows
+    y = 50 + spend + np.sin(hour * np.pi / 12) + rng.normal(0, 0.02, rows).cumsum()[hour] + launched
+    time = pd.Timestamp(LAUNCH) + pd.to_timedelta(hour - hour[launched].min(), unit="h")
+    return pd.DataFrame({"time": time, "spend": spend, "y": y + rng.standard_t(5, rows)})
+
+
+def markets(rows, rng):
+    """Return a shuffled panel of 40 weeks in which five markets launch, in two cohorts."""
+    frame = panel(rng, units=rows // 40, periods=40, starts=[30, 30, 30, 34, 34], uneven=0.3)
+    return frame.assign(unit=frame["unit"].map("market {}".format).astype("category")).sample(
+        frac=1, random_state=rng
+    )
+
+
 def as_text(frame):
     return frame.astype(dict.fromkeys(frame.select_dtypes("category"), str))
 
 
 def with_gaps(frame):
     rng = np.random.default_rng(0)
-    return frame.assign(**{name: frame[name].mask(rng.random(len(frame)) < 0.02) for name in ["y", *X]})
+    gaps = frame.filter(["y", *X]).items()
+    return frame.assign(**{name: column.mask(rng.random(len(frame)) < 0.02) for name, column in gaps})
 
 
 def on_disk(frame, folder):
@@ -112,11 +133,18 @@ CALLS = {
     "refute": (lambda data: data.refute(result=data.ate(**EFFECT)), 1e5),
     "forest": (lambda data: data.forest(**EFFECT, trees=100), 1e5),
     "policy": (lambda data: data.policy(**EFFECT, trees=100), 1e5),
+    "impact": (
+        lambda data: data.impact(outcome="y", time="time", post=LAUNCH, predictors="spend", seasons=24),
+        1e4,
+    ),
+    "synth": (lambda data: data.synth(**MARKETS), 1e6),
+    "synth, sdid": (lambda data: data.synth(**MARKETS, method="sdid"), 1e6),
 }
+FRAMES = {"impact": hours, "synth": markets, "synth, sdid": markets}  # The others take customers.
 
 
-def drawn(result):
-    np.ravel(result.plot())[0].figure.savefig(io.BytesIO(), format="png")
+def drawn(result, *kind):
+    np.ravel(result.plot(*kind))[0].figure.savefig(io.BytesIO(), format="png")
     plt.close("all")
 
 
@@ -124,6 +152,8 @@ METHODS = {
     "print": repr,
     "HTML": lambda result: result._repr_html_(),
     "plot": drawn,
+    "gap plot": lambda result: drawn(result, "gap"),
+    "weights plot": lambda result: drawn(result, "weights"),
     "contrast": lambda result: result.contrast(np.ones(len(result.table))),
     "adjust": lambda result: result.adjust("simultaneous").table,
     "sensitivity": lambda result: result.sensitivity(),
@@ -165,19 +195,21 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
 
         @cache
-        def source(kind, rows):
-            return cf.scan(KINDS[kind](customers(rows, np.random.default_rng(1)), folder))
+        def source(make, kind, rows):
+            return cf.scan(KINDS[kind](make(rows, np.random.default_rng(1)), tempfile.mkdtemp(dir=folder)))
 
         for name in options.calls or CALLS:
-            call, most = CALLS[name]
+            (call, most), make = CALLS[name], FRAMES.get(name, customers)
             if options.rows > most:
                 continue
             try:
-                call(source("categorical", min(options.rows, 2_000)))
+                call(source(make, "categorical", min(options.rows, 2_000)))
             except cf.DataError as error:  # Too few rows for this verb.
                 print(f"{name}: {error}", file=sys.stderr)
                 continue
-            results, times = zip(*(timed(call, source(k, options.rows)) for k in options.kinds), strict=True)
+            results, times = zip(
+                *(timed(call, source(make, k, options.rows)) for k in options.kinds), strict=True
+            )
             print(f"| {name} | {' | '.join(times)} | {slowest_method(results[0])} |", flush=True)
 
 

@@ -123,7 +123,8 @@ def _styled(options: dict[str, Any], **defaults: Any) -> dict[str, Any]:
 
 def _times(labels: pd.Index) -> Any:
     """Return labels as matplotlib can place them: dates on their local clock, numbers, or text."""
-    labels = pd.Index(labels.tolist()) if labels.dtype.kind not in "iuf" else labels
+    if not isinstance(labels, pd.DatetimeIndex) and labels.dtype.kind not in "iuf":
+        labels = pd.Index(labels.tolist())
     if isinstance(labels, pd.PeriodIndex):
         return labels.to_timestamp().to_numpy()
     if isinstance(labels, pd.DatetimeIndex):
