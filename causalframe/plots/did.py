@@ -20,7 +20,7 @@ MOST_TICKS = 14
 def event_study(
     table: pd.DataFrame,
     title: str,
-    time: Any,
+    xlabel: str,
     level: float,
     reference: float,
     ax: "Axes | None" = None,
@@ -60,7 +60,7 @@ def event_study(
         finish(
             own,
             heading or title,
-            f"Periods since adoption ({time})",
+            xlabel,
             f"Effect on {part['outcome'].iloc[0]}",
             40 if heading else 70,
         )

@@ -15,6 +15,7 @@ from ..inference.intervals import t_quantile, wald
 from ..inference.joint import simultaneous
 from ..linear.blas import serial_blas
 from ..plots.did import event_study
+from ..plots.facets import time_level
 from . import display
 from .effects import Effects
 
@@ -62,7 +63,7 @@ class DifferenceInDifferences(Effects):
 
     breakdowns: Mapping[str, Mapping[str, Any]]
     drifts: pd.DataFrame
-    time: Name
+    axis_names: Mapping[str, Name]  # The user's words for "period" and "cohort".
     seed: int
 
     @cached_property
@@ -81,23 +82,24 @@ class DifferenceInDifferences(Effects):
         columns = {**points.columns, "band_low": band[0], "band_high": band[1]}
         table = table.assign(band_low=band[0], band_high=band[1])
         reference = self.drifts["reference"].max()
-        picture = partial(event_study, table, self.story.title, self.time, self.level, reference)
+        across = "{period} relative to {cohort}".format_map(self.axis_names)
+        picture = partial(event_study, table, self.story.title, across, self.level, reference)
         return replace(points, columns=columns, plots={"event_study": picture})
 
     @property
     def by_cohort(self) -> Effects:
         """Each cohort's mean effect after its adoption."""
-        return self._breakdown("by_cohort", "by cohort")
+        return self._breakdown("by_cohort", "by {cohort}")
 
     @property
     def by_period(self) -> Effects:
         """The mean effect in each period on the units treated by then."""
-        return self._breakdown("by_period", "by period")
+        return self._breakdown("by_period", "by {period}")
 
     @cached_property
     def group_time(self) -> Effects:
         """The effect on each cohort in each period. Those before adoption should be zero."""
-        return self._breakdown("group_time", "by cohort and period")
+        return self._breakdown("group_time", "by {cohort} and {period}")
 
     @property
     def averages(self) -> Effects:
@@ -135,11 +137,25 @@ class DifferenceInDifferences(Effects):
         return TrendBounds(found)
 
     def _breakdown(self, name: str, words: str) -> Effects:
+        plain, words = words.format(cohort="cohort", period="period"), words.format_map(self.axis_names)
         if name not in self.breakdowns:
             raise DataError(
-                f'Two-way fixed effects has no effects {words}. Use another method, such as "imputation".'
+                f'Two-way fixed effects has no effects {plain}. Use another method, such as "imputation".'
             )
         story = self.story._replace(title=f"{self.story.title}, {words}", control=None)
         fields = dict(self.breakdowns[name])
         covariance = Covariance.stack([Covariance.of_factor(root) for root in fields.pop("roots")])
-        return self.derived(**fields, covariance=covariance, story=story)
+        found = self.derived(**fields, covariance=covariance, story=story)
+        names = {level: own for level, own in self.axis_names.items() if own not in found.index.names}
+        return replace(found, plots={"effects": partial(_plot_named, found, names)})
+
+
+def _plot_named(effects: Effects, names: Mapping[Any, Name], **options: Any) -> "Axes":
+    """Draw effects with their levels named after the user's columns."""
+    named = replace(
+        effects, index=effects.index.set_names([names.get(own, own) for own in effects.index.names])
+    )
+    time = options.get("time", time_level(effects.table))
+    if time in names and ("time" in options or time_level(named.table) != names[time]):
+        options["time"] = names[time]
+    return named.plot(**options)

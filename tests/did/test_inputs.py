@@ -262,3 +262,16 @@ def test_a_common_trend_is_not_taken_for_attrition(frame):
             for slope in (0, 50)
         )
     assert steep.loc["attrition", "value"] == pytest.approx(flat.loc["attrition", "value"])
+
+
+def test_plots_use_the_names_of_the_columns(frame):
+    frame = frame.rename(columns={"time": "week", "first": "launch"}).assign(y=frame["y"] + 5e6)
+    result = frame.causal.did(**PANEL | {"time": "week", "first_treated": "launch"})
+    assert result.plot().get_xlabel() == "week relative to launch"
+    assert frame.causal.did(**SWITCH | {"time": "week"}).plot().get_xlabel() == "week relative to start of on"
+    assert result.by_period.plot(time="period").get_xlabel() == "week"
+    assert result.by_cohort.plot().get_yticklabels()[0].get_text() == "launch 3"
+    terse = frame.rename(columns={"week": "s"}).causal.did(**SWITCH | {"time": "s"})
+    assert terse.by_period.plot().get_xlabel() == "s"
+    (ax := result.plot("trends")).figure.canvas.draw()
+    assert not ax.yaxis.get_offset_text().get_text()

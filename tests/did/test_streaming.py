@@ -90,11 +90,20 @@ def test_rows_wait_within_the_budget_and_in_few_passes(order, turns, tmp_path, m
     assert sum(starts) == 2 * turns * 600  # One sweep for the estimate, and one for its error.
 
 
-def test_a_frame_too_large_to_lay_out_is_read_in_blocks(monkeypatch):
-    frame, expected = panel(), panel().causal.did(**PANEL)
+@pytest.mark.parametrize(("options", "limit"), [({}, "1e-5"), ({"covariates": "x"}, "1.2e-4")])
+def test_a_frame_too_large_to_lay_out_or_to_score_is_read_in_blocks(options, limit, monkeypatch):
+    frame = rollout(np.random.default_rng(0), [(start, 10) for start in (0, *range(2, 11))], periods=10)
+    expected = frame.causal.did(**PANEL, **options)
     monkeypatch.setattr(units, "SHARE", 1)
-    monkeypatch.setenv("CAUSALFRAME_GIGABYTES", "1e-5")
-    assert_all_same(frame.causal.did(**PANEL), expected)
+    monkeypatch.setenv("CAUSALFRAME_GIGABYTES", limit)
+    assert_all_same(frame.causal.did(**PANEL, **options), expected)
+
+
+@pytest.mark.parametrize("unit", ["unit", None])
+def test_sums_by_cluster_are_under_the_size_guard(unit, monkeypatch):
+    monkeypatch.setenv("CAUSALFRAME_GIGABYTES", "5e-6")
+    with pytest.raises(cf.DataError, match="sums for 20 clusters in 6 periods needs"):
+        panel().causal.did(**PANEL | {"unit": unit}, cluster="town")
 
 
 @pytest.mark.parametrize("order", ORDERS)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Generic, TypeVar
 
 from ...core.sums import merge
@@ -15,45 +15,43 @@ M = TypeVar("M")
 
 @dataclass(frozen=True, eq=False)
 class Blocks(Generic[B]):
-    """Something about each cohort's units: one block for each if ``held``, else as many as ``read`` finds.
-
-    Every function here is called with a cohort's number and one of its blocks.
-    """
+    """Something about each cohort's units, by its number: of all if ``held``, else of a few at a time."""
 
     held: dict[int, B] | None
-    read: Callable[[Callable[[int, B], Any]], Any] | None = None  # Merges a function's results in one sweep.
+    read: Callable[[Callable[[dict[int, B]], Any]], Any] | None = None  # Merges a function's results.
     threads: bool = False  # Whether held blocks are large enough to gain from them.
 
     def __getstate__(self) -> dict[str, Any]:
         """A function that is sent to a worker may mention its study, but never reads it there."""
         return {**vars(self), "read": None}
 
-    def fold(self, summarise: Callable[[int, B], Any]) -> Any:
-        """Return the merged summaries of all blocks, or None if there are none."""
-        if self.held is None:
-            assert self.read is not None
-            return self.read(summarise)
-        each: Any = thread_map if self.threads else map
-        return reduce(merge, each(lambda item: summarise(*item), self.held.items()), None)
+    def sweep(self, work: Callable[[dict[int, B]], Any]) -> Any:
+        """Merge what ``work`` makes of the blocks that are in hand together. This is what costs passes."""
+        return work(self.held or {}) if self.read is None else self.read(work)
 
     def reduce(self, summarise: Callable[[int, B], M]) -> dict[int, M]:
         """Return the merged summaries of each cohort that has a block, in order."""
-        return dict(sorted((self.fold(lambda c, block: {c: summarise(c, block)}) or {}).items()))
+        return dict(sorted(self.sweep(partial(self._each, summarise)).items()))
+
+    def total(self, summarise: Callable[[int, B], Any]) -> Any:
+        """Return the merged summaries of all cohorts."""
+        return reduce(merge, self.reduce(summarise).values())
 
     def map(self, step: Callable[[int, B], C | None]) -> "Blocks[C]":
         """Change each block, or drop it by returning None."""
-        if self.held is None:
-            return self._through(
-                lambda work, c, block: None if (new := step(c, block)) is None else work(c, new)
-            )
-        return Blocks({c: new for c, new in self.reduce(step).items() if new is not None}, None, self.threads)
+        return self._then(partial(self._each, step))
 
     def keep(self, cohorts: Iterable[int]) -> "Blocks[B]":
         """Return these cohorts, numbered from 0."""
-        number = {int(c): at for at, c in enumerate(cohorts)}
-        if self.held is None:
-            return self._through(lambda work, c, block: work(number[c], block) if c in number else None)
-        return Blocks({at: self.held[c] for c, at in number.items()}, None, self.threads)
+        kept = list(enumerate(cohorts))
+        return self._then(lambda blocks: {at: blocks[c] for at, c in kept if c in blocks})
 
-    def _through(self, step: Callable[[Any, int, B], Any]) -> "Blocks[Any]":
-        return Blocks(None, lambda work: self.fold(lambda c, block: step(work, c, block)))
+    def _each(self, work: Callable[[int, B], Any], blocks: dict[int, B]) -> dict[int, Any]:
+        each: Any = thread_map if self.threads else map
+        found = zip(blocks, each(lambda item: work(*item), blocks.items()), strict=True)
+        return {c: result for c, result in found if result is not None}
+
+    def _then(self, change: Callable[[dict[int, B]], dict[int, C]]) -> "Blocks[C]":
+        if self.held is not None:
+            return Blocks(change(self.held), None, self.threads)
+        return Blocks(None, lambda work: self.sweep(lambda blocks: work(change(blocks))))

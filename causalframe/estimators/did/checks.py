@@ -137,7 +137,7 @@ def attrition(study: Study, fit: Fit, shifts: Array) -> Check:
         )
 
     found = study.by_cluster(fit.scored, terms)
-    bias, variance = found.fold(lambda _, own: (own.values.sum(), (own.values**2).sum()))
+    bias, variance = found.total(lambda _, own: (own.values.sum(), (own.values**2).sum()))
     return check(
         "attrition",
         bias,

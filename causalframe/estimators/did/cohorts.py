@@ -61,7 +61,7 @@ class Cohort:
             return np.einsum("ti,ti->t", self.weight, np.broadcast_to(values, self.outcome.shape))
         return np.bincount(self.period, (self.weight * values)[0], self.periods)
 
-    @property
+    @cached_property
     def weights(self) -> Array:
         """The weight of each outcome."""
         return np.broadcast_to(self.weight, self.outcome.shape)

@@ -6,7 +6,7 @@ A balanced panel has only the first two, in which each row is a unit and its out
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -15,11 +15,12 @@ import numpy as np
 from ...core.arrays import Array
 from ...core.checks import check
 from ...core.errors import IdentificationError
-from ...core.limits import require_memory
 from ...core.sums import Largest, merge
 from ...core.threads import thread_map
+from ...data.units import memory_limit
 from ...linear.design import Design
 from ...linear.glm import Inverse, expit, fit_multinomial
+from .blocks import Blocks
 from .callaway import Comparisons, differences
 from .cohorts import Cohort
 from .lockstep import Reduce, in_lockstep
@@ -27,6 +28,7 @@ from .study import Fit, Part, Scored, Study
 
 ROWS_PER_COEFFICIENT = 2  # With fewer treated rows than this, no model is fitted to them.
 CERTAIN = 0.999  # A cohort's unit with such a propensity has no counterpart among the controls.
+THREADED = 10_000  # With fewer units, threads only wait for each other.
 SIGNS = np.array([-1, 1, 1, -1])  # Of the groups' means in the effect.
 
 
@@ -135,52 +137,46 @@ def _effect(study: Study, adjustment: str, total: Reduce) -> Effect:
         signs[:, None] * solved(targets - means),
         0.0 if information is None else information(gradient),
     )
-    return Effect(
-        signs @ (fitted + missed[:, 0]), overlap, np.stack(coef, axis=1), missed[:, 0], signs / mass
-    )
+    value = signs @ (fitted + missed[:, 0])
+    return Effect(value, overlap, np.stack(coef, axis=1), missed[:, 0], signs / mass)
 
 
 def adjusted_differences(study: Study, plan: Comparisons, adjustment: str) -> Fit:
     """Estimate each comparison by ``"aipw"``, ``"ipw"`` or ``"gformula"``."""
-    plain, count, design, held = differences(study, plan), len(plan.cohort), study.design, study.blocks.held
+    count, design = len(plan.cohort), study.design
+    plain = differences(replace(study, blocks=Blocks({})), plan)  # For its loadings: it scores no units.
     members = plan.controls | (np.arange(len(study.starts))[:, None] == plan.cohort)
+    excess = 16 * study.width * count / memory_limit()
+    if study.blocks.held and excess > 1:  # The units fit in memory, but their scores do not.
+        study = replace(study, blocks=_in_slices(study.blocks.held, int(32 * excess)))
 
     def pieces(c: int, cohort: Cohort, p: int) -> Iterator[tuple[Rows, Array | slice]]:
         return _pieces(cohort, plan.period[p], plan.base[p], int(c == plan.cohort[p]), study.balanced)
 
-    def alone(p: int) -> Effect:
-        assert held is not None
-        found = [rows for c in np.flatnonzero(members[:, p]).tolist() for rows, _ in pieces(c, held[c], p)]
+    def sums(blocks: dict[int, Cohort], p: int) -> Reduce:
+        """Gather a comparison's rows by group, to be summed."""
+        found = [rows for c, cohort in blocks.items() if members[c, p] for rows, _ in pieces(c, cohort, p)]
         groups = [_joined([own for own in found if own.group == g]) for g in sorted({r.group for r in found})]
-        return _effect(study, adjustment, lambda summarise: reduce(merge, map(summarise, groups)))
+        return lambda summarise: reduce(merge, map(summarise, groups), None)
 
     def answer(asked: dict[int, Any]) -> dict[int, Any]:
-        def sums(c: int, cohort: Cohort) -> dict[int, Any]:
-            return {
-                p: reduce(merge, (summarise(rows) for rows, _ in pieces(c, cohort, p)), None)
-                for p, summarise in asked.items()
-                if members[c, p]
-            }
+        return study.blocks.sweep(lambda blocks: {p: sums(blocks, p)(own) for p, own in asked.items()})
 
-        return study.blocks.fold(sums)
-
-    if held is None:
-        effects = in_lockstep(lambda total: _effect(study, adjustment, total), count, answer)
+    if (held := study.blocks.held) is None:
+        effects = in_lockstep(partial(_effect, study, adjustment), count, answer)
     else:
-        what = f"Scoring {study.width:,} units in {count:,} comparisons"
-        require_memory(16 * study.width * count, what, "Set a window.")
-        effects = list(thread_map(alone, range(count)))
+        each: Any = thread_map if study.width > THREADED else map
+        effects = list(each(lambda p: _effect(study, adjustment, sums(held, p)), range(count)))
     rank, trends, shrunk = _survey(study, plan)
 
-    def score(c: int, block: Scored) -> Scored:
-        cohort, residuals = block.cohort, block.residuals
-        scores = np.zeros((members[c].sum(), cohort.outcome.shape[1]))
-        for out, p in zip(scores, np.flatnonzero(members[c]).tolist(), strict=True):
+    def score(c: int, cohort: Cohort) -> Scored:
+        scores = np.zeros((members[c].sum() + 1, cohort.outcome.shape[1]))
+        scores[-1] = cohort.unit_weight
+        for out, p in zip(scores[:-1], np.flatnonzero(members[c]).tolist(), strict=True):
             for rows, units in pieces(c, cohort, p):
                 out[units] += effects[p].influence(rows, design)
-        if trends is not None:
-            residuals = (cohort.outcome - design.predict(_at_first(cohort), trends)) / shrunk
-        return Scored(cohort, np.vstack([cohort.by_cluster(scores), block.scores[-1]]), residuals)
+        fitted = cohort.at(study.means[c]) if trends is None else design.predict(_at_first(cohort), trends)
+        return Scored(cohort, cohort.by_cluster(scores), (cohort.outcome - fitted) / shrunk)
 
     def part(own: Array, plain: Part) -> Part:
         loading = np.eye(count + 1, plain.loading.shape[1])[np.append(own, True)]
@@ -196,7 +192,7 @@ def adjusted_differences(study: Study, plan: Comparisons, adjustment: str) -> Fi
         plain,
         values=np.array([effect.value for effect in effects]),
         parts=list(map(part, members, plain.parts)),
-        scored=plain.scored.map(score),
+        scored=study.blocks.map(score),
         checks=[check("overlap", lacking, not lacking, "No covariates set treated units apart.", problem)],
         spent=(rank - 1) / (study.width if study.balanced else study.counts[study.mass > 0].mean()),
     )
@@ -218,8 +214,18 @@ def _pieces(cohort: Cohort, period: int, base: int, arm: int, balanced: bool) ->
 
 
 def _joined(pieces: list[Rows]) -> Rows:
+    if len(pieces) == 1:
+        return pieces[0]
     *arrays, groups = zip(*pieces, strict=True)
     return Rows._make([*(np.concatenate(own, axis=-1) for own in arrays), groups[0]])
+
+
+def _in_slices(cohorts: dict[int, Cohort], count: int) -> Blocks[Cohort]:
+    def share(at: int) -> dict[int, Cohort]:
+        found = {c: cohort.take(slice(at, None, count)) for c, cohort in cohorts.items()}
+        return {c: cohort for c, cohort in found.items() if cohort.weight.size}
+
+    return Blocks(None, lambda work: reduce(merge, thread_map(lambda at: work(share(at)), range(count))))
 
 
 def _at_first(cohort: Cohort) -> Any:
@@ -242,7 +248,7 @@ def _survey(study: Study, plan: Comparisons) -> tuple[int, Array | None, float]:
         rows = _at_first(cohort)
         return gram, (design.gram(rows, cohort.weight)[0], design.cross(rows, cohort.weight * cohort.outcome))
 
-    gram, own = study.blocks.fold(sums)
+    gram, own = study.blocks.total(sums)
     if own is None:
         return Inverse(gram).rank, None, 1.0
     inverse = Inverse(own[0])

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ...core.arrays import Array
-from ...core.limits import require_at_most
+from ...core.limits import require_at_most, require_memory
 from ...core.spec import Name
 from ...core.sums import merge
 from ...data.batch import Batch, concatenate
@@ -28,9 +28,10 @@ from .study import Study
 
 CELLS = 10_000
 FEW = 1_000_000  # Fewer units (or rows of cross-sections) times periods than this are held from any source.
-BLOCK = 1 << 19  # The values in a block that is not held.
+BLOCK = 1 << 19  # The values in a block that is not held; with covariates, up to four times as many.
+BYTES = 48  # That a fit needs for each value.
 
-Work = Callable[[int, Cohort], Any]
+Work = Callable[[dict[int, Cohort]], Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +108,10 @@ def read(sample: Sample, anticipation: int, treated: Sample | None) -> Study:
     reader = Reader(
         labels, *np.unique(starts, return_inverse=True), layout.y_origin[0], dates, layout.cluster
     )
+    if clustered := layout.cluster not in ([], [layout.columns.get("unit")]):
+        clusters = sample.census.n_clusters or 0
+        what = f"Keeping sums for {clusters:,} clusters in {len(labels):,} periods"
+        require_memory(BYTES * clusters * len(labels), what, "Use coarser clusters or periods.")
 
     def slim(batch: Batch) -> Batch:
         extra = {"period": clock.period(batch)} | ({"unit": batch.extra["unit"]} if panel else {})
@@ -114,12 +119,14 @@ def read(sample: Sample, anticipation: int, treated: Sample | None) -> Study:
 
     count = len(layout.labels["unit"]) if panel else sample.n
     width = len(labels) * design.size if panel else len(labels) + design.size  # Of a unit, or a row's scores.
-    values, room = count * len(labels), 48 * count * width < memory_limit()
-    size = None if room and (values < FEW or sample.source.in_memory) else max(BLOCK // width, 1)
-    if summed := not panel and design.size == 1 and (values >= FEW or not room or bool(layout.cluster)):
+    room = BYTES * count * width < memory_limit()
+    few = room and count * len(labels) < FEW
+    size = None if few or (room and sample.source.in_memory) else 1 + BLOCK * min(design.size, 4) // width
+    if summed := not panel and design.size == 1 and (clustered or not few):
         blocks = Blocks(_summed(sample.map(slim), reader))
     else:
-        blocks = replace((_panel if panel else _rows)(sample.map(slim), reader, size), threads=values > FEW)
+        blocks = (_panel if panel else _rows)(sample.map(slim), reader, size)
+        blocks = replace(blocks, threads=size is None and not few)
     tallies = blocks.reduce(lambda _, cohort: cohort.tally)
     require_at_most(len(tallies) * len(labels), CELLS, "cohort-period cells", "Use coarser periods.")
     levels = [name for name, own in layout.factors.items() for _ in own]
@@ -131,8 +138,8 @@ def read(sample: Sample, anticipation: int, treated: Sample | None) -> Study:
         ["", *layout.terms, *levels],
         labels,
         panel,
-        clustered=layout.cluster not in ([], [layout.columns.get("unit")]),
-        summed=summed and not layout.cluster,
+        clustered,
+        summed=summed and not clustered,
         vague=clock.vague,
         anticipation=anticipation,
     )
@@ -147,7 +154,7 @@ def _panel(sample: Sample, reader: Reader, size: int | None) -> Blocks[Cohort]:
     units = WholeUnits(sample, len(reader.periods))
 
     def summarise(work: Work, batch: Batch, codes: Array) -> Any:
-        return Blocks(reader.panel([batch], Grid(pd.Index(codes), reader.periods, coded=True))).fold(work)
+        return work(reader.panel([batch], Grid(pd.Index(codes), reader.periods, coded=True)))
 
     def sweep(work: Work) -> Any:
         try:
@@ -164,11 +171,11 @@ def _rows(sample: Sample, reader: Reader, size: int | None) -> Blocks[Cohort]:
         batches = sample.reduce(lambda batch: [batch])
         return Blocks(reader.rows(concatenate(batches, sum(map(len, batches)))))
 
-    def summarise(work: Work, batch: Batch) -> tuple[Any]:
+    def summarise(work: Work, batch: Batch) -> Any:
         parts = (batch.take(slice(start, start + size)) for start in range(0, len(batch), size))
-        return (reduce(merge, (Blocks(reader.rows(part)).fold(work) for part in parts)),)
+        return reduce(merge, (work(reader.rows(part)) for part in parts))
 
-    return Blocks(None, lambda work: sample.reduce(partial(summarise, work))[0])
+    return Blocks(None, lambda work: sample.reduce(partial(summarise, work)))
 
 
 def _summed(sample: Sample, reader: Reader) -> dict[int, Cohort]:

@@ -52,7 +52,7 @@ class Study:
         """Whether every unit has a row in every period."""
         return self.panel and self.counts.sum() == self.width * self.periods
 
-    @property
+    @cached_property
     def balanced(self) -> bool:
         """Whether, besides, each keeps one weight."""
         return self.panel and not any(tally.uneven for tally in self.tallies)

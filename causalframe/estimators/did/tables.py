@@ -52,8 +52,9 @@ def result(
     sample: Sample, by_method: Mapping[str, Estimates], seed: int, **fields: Any
 ) -> DifferenceInDifferences:
     layout = sample.layout
-    time = layout.columns.get("time", layout.columns.get("post"))
-    cause = "adoption" if layout.treatment is None else layout.treatment
+    time, dates = layout.columns.get("time", layout.columns.get("post")), layout.columns.get("first_treated")
+    cause = f"adoption ({dates})" if layout.treatment is None else layout.treatment
+    start = f"start of {layout.columns.get('post', cause)}" if dates is None else dates
     title = f"Average effect of {cause} on {', '.join(map(str, layout.outcomes))} among the treated"
     story = Story(title, ASSUMPTION, None if layout.treatment is None else layout.arms[0])
     joined = {name: _across_segments(found) for name, found in by_method.items()}
@@ -77,7 +78,7 @@ def result(
         result=DifferenceInDifferences,
         breakdowns=breakdowns,
         drifts=drifts,
-        time=time,
+        axis_names={"period": time, "cohort": start},
         seed=seed,
         **fields,
     )

@@ -133,7 +133,7 @@ def did(
             f"Column {sample.layout.treatment!r} must have two values, treated and not, but has "
             f"{listed(arms)}. Recode it as a boolean, or give adoption dates as first_treated=."
         )
-    treated = _treated(sample, control) if treatment is not None and sample.losses.missing else {}
+    treated = {} if treatment is None else _treated(sample, control)
     marked = sample.map(_mark_segment) if len(treated) > 1 else sample
     by_method = {
         name: run(marked, partial(_estimate, name, options, anticipation, treated), apart=True)
@@ -143,8 +143,10 @@ def did(
 
 
 def _treated(sample: Sample, control: Any) -> dict[int, Sample]:
-    """Return each segment's treatment, in the rows that lack other values too: they may date an adoption."""
-    layout = sample.layout
+    """If rows lack values, return each segment's treatment with those rows too: they may date an adoption."""
+    layout, _ = sample.layout, sample.census  # Its pass, which is needed later, also counts the losses.
+    if not sample.losses.missing:
+        return {}
     weights = {} if layout.weights is None else {"weights": layout.weights}
     roles: dict[str, Any] = {"codes": layout.columns, "numbers": weights, "optional": weights}
     rows = prepare(sample.source, treatment=layout.treatment, control=control, by=layout.by, **roles)
