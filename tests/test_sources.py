@@ -401,3 +401,28 @@ def test_a_peek_has_the_same_rows_of_text_and_numbers(tmp_path, monkeypatch):
     frame.to_parquet(path := tmp_path / "one.parquet", row_group_size=30)
     source = prepare(path).source
     assert source.peek("number").tolist() == list(map(int, source.peek("text")))
+
+
+INDEXES = {
+    "sliced": lambda frame: frame[100:],
+    "filtered": lambda frame: frame[frame["age"] > frame["age"].median()],
+    "named": lambda frame: frame.set_axis(frame.index.map("row {}".format).rename("id")),
+    "two levels": lambda frame: frame.set_index(["region", frame.index * 2]),
+}
+
+
+@pytest.mark.parametrize("index", INDEXES)
+@pytest.mark.parametrize("source", ["file", "dataset", "arrow", "dask"])
+def test_rows_keep_the_index_that_pandas_stored(frame, index, source, tmp_path, request):
+    frame = INDEXES[index](frame)
+    frame.to_parquet(path := tmp_path / "one.parquet", row_group_size=100)
+    readers = {"file": str, "dataset": ds.dataset, "arrow": pq.read_table}
+    rows = cf.scan(readers[source](path) if source in readers else dask_frame(frame, request))
+    options = {"treatment": "arm", "covariates": "age"}
+    found, expected = rows.weights(**options), frame.causal.weights(**options)
+    assert found.index.tolist() == expected.index.tolist()
+    assert found.index.names == expected.index.names
+    assert_allclose(found, expected)
+    found, expected = rows.match(**options).frame, frame.causal.match(**options).frame
+    assert found.index.tolist() == expected.index.tolist()
+    assert found.columns.tolist() == expected.columns.tolist()

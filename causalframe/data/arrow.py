@@ -1,6 +1,8 @@
 """Arrow columns as raw columns, and Arrow or Polars tables in memory as a source."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,9 +10,10 @@ import pandas as pd
 import pyarrow as pa
 
 from ..core.arrays import Array, frozen
+from ..core.limits import require_memory
 from ..core.spec import Name
 from .columns import Raw, raw
-from .source import Chunk, MemorySource, block_rows
+from .source import Chunk, MemorySource, Source, block_rows
 
 M = TypeVar("M")
 
@@ -72,12 +75,39 @@ def table_chunks(
         yield work(Chunk(rows, columns))
 
 
-class TableSource(MemorySource):
+class ArrowSource(Source):
+    """Rows whose schema may say how pandas stored their index."""
+
+    schema: pa.Schema
+
+    @cached_property
+    def index_columns(self) -> Sequence[Name]:  # type: ignore[override]
+        stored = (self.schema.pandas_metadata or {}).get("index_columns", [])
+        return [name for name in stored if name in self.names]
+
+    @cached_property
+    def row_labels(self) -> pd.Index:
+        require_memory(8 * self.n_rows, "Holding the index", "Filter or sample the rows.")
+        columns = {name: self.arrow_column(name) for name in self.index_columns}
+        table = pa.table({"": pa.nulls(self.n_rows), **columns}, metadata=self.schema.metadata)
+        return table.remove_column(0).to_pandas().index
+
+    @abstractmethod
+    def arrow_column(self, name: Name) -> Any:
+        """Return a whole column as an Arrow array."""
+
+
+class TableSource(MemorySource, ArrowSource):
     """A table whose columns ``fetch`` gives as Arrow arrays."""
 
-    def __init__(self, names: Sequence[Name], n_rows: int, fetch: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, names: Sequence[Name], n_rows: int, fetch: Callable[[Any], Any], metadata: Any = None
+    ) -> None:
         super().__init__(list(names), n_rows)
-        self._fetch = fetch
+        self._fetch, self.schema = fetch, pa.schema([], metadata)
+
+    def arrow_column(self, name: Name) -> Any:
+        return self._fetch(name)
 
     def load(self, name: Name) -> Raw:
         column = self._fetch(name)

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from ..core.arrays import Array
 from ..core.errors import DataError
 from ..core.spec import Name
 from .columns import Raw, raw
@@ -55,6 +56,9 @@ class _Derived(Source):
 
     def id_columns(self) -> Iterator[Name]:
         return self.source.id_columns()
+
+    def index(self, rows: Array) -> pd.Index:
+        return self.source.index(rows)
 
     def require(self, name: Name) -> None:
         if name not in self.peeked:

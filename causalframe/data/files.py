@@ -14,11 +14,11 @@ import pyarrow.dataset as ds
 from ..core.errors import DataError
 from ..core.spec import Name
 from ..core.threads import thread_map
-from .arrow import from_arrow, is_text, table_chunks
+from .arrow import ArrowSource, from_arrow, is_text, table_chunks
 from .columns import Raw
 from .levels import Coder
 from .lookup import is_integer
-from .source import PEEKED_PARTS, Chunk, Source, block_rows, peeked_order
+from .source import PEEKED_PARTS, Chunk, block_rows, peeked_order
 
 M = TypeVar("M")
 
@@ -43,7 +43,7 @@ def reading(path: str) -> Iterator[None]:
         ) from error
 
 
-class DatasetSource(Source):
+class DatasetSource(ArrowSource):
     """An Arrow dataset. Its files are fixed when it is opened, and a later change is an error."""
 
     def __init__(self, dataset: ds.Dataset, filter: Any = None, text: Sequence[str] = ()) -> None:
@@ -106,14 +106,19 @@ class DatasetSource(Source):
 
         if name not in self._peeked:
             self.require(name)
-            column = pa.concat_tables(thread_map(head, self._peeked_pieces))[name]
-            column = (
-                column.cast(pa.large_string())
-                if name in self.text and pa.types.is_dictionary(column.type)
-                else column
-            )
+            column = self._joined(thread_map(head, self._peeked_pieces), name)
             self._peeked[name] = from_arrow(column)[peeked_order(len(column))]
         return self._peeked[name][:most]
+
+    def arrow_column(self, name: Name) -> pa.ChunkedArray:
+        self.require(name)
+        return self._joined((table for piece in self.pieces for table in self._tables(piece, [name])), name)
+
+    def _joined(self, tables: Iterable[pa.Table], name: Name) -> pa.ChunkedArray:
+        """Return a column of some tables, with text that was read as codes turned back into text."""
+        parts = [part for table in tables for part in table[name].chunks]
+        column = pa.chunked_array(parts, None if parts else self.schema.field(name).type)
+        return column.cast(pa.large_string()) if name in self.text else column
 
     def coder(self, name: Name, sort: bool = True) -> Coder:
         """No pass is needed where a peek sees every integer that the files' statistics allow."""
@@ -206,7 +211,7 @@ class DatasetSource(Source):
                 fields.append(pa.field(name, kind))
             else:
                 conflicts[name] = f"The files' schemas disagree: column {name!r} {_clash(kinds, odd)}."
-        return pa.schema(fields), conflicts
+        return pa.schema(fields, dataset.schema.metadata), conflicts
 
     def _stored_schema(self, fragment: Any) -> pa.Schema:
         with reading(fragment.path):

@@ -1,7 +1,7 @@
 """A Dask frame as a source: each partition is reduced where it lies, and the sums are merged in a tree."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, TypeVar
 
 import dask
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import DataError
+from ..core.limits import require_memory
 from ..core.spec import Name
 from ..core.sums import merge
 from .columns import Raw, raw
@@ -32,7 +33,12 @@ class DaskSource(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         """A reducer may mention its sample. The rows behind that stay where they are."""
-        return {**vars(self), "data": None, "_peeked": {}}
+        return {**vars(self), "data": None, "_peeked": {}, "row_labels": None}
+
+    @cached_property
+    def row_labels(self) -> pd.Index:
+        require_memory(8 * self.n_rows, "Holding the index", "Filter or sample the rows.")
+        return self.data.index.compute()
 
     def scan(self, names: Sequence[Name], work: Callable[[Chunk], M]) -> Iterator[M]:
         tasks = self._tasks(_each, names, work)

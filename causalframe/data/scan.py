@@ -37,7 +37,7 @@ def as_source(data: Data) -> Source:
         from .arrow import TableSource
 
         if kind == "arrow":
-            return TableSource(data.schema.names, len(data), data.column)
+            return TableSource(data.schema.names, len(data), data.column, data.schema.metadata)
         return TableSource(
             data.columns, len(data), lambda name: data.select(data.get_column(name)).to_arrow()[0]
         )

@@ -49,6 +49,7 @@ class Source(ABC):
 
     names: list[Name]
     n_rows: int
+    index_columns: Sequence[Name] = ()  # Those of ``names`` in which pandas stored a frame's index.
     in_memory = False
     # For compressed data: "cells" where every error is exact, "moments" where leverages are unknown.
     summary: str | None = None
@@ -100,9 +101,18 @@ class Source(ABC):
         """Return the source that answers for these roles. Compressed data refuses what it did not keep."""
         return self
 
+    @cached_property
+    def row_labels(self) -> pd.Index:
+        """The index that these rows have in pandas."""
+        return pd.RangeIndex(self.n_rows)
+
     def index(self, rows: Array) -> pd.Index:
         """Return the user's labels for the rows at these positions."""
-        return pd.Index(rows)
+        return self.row_labels[rows]
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Return every column with the index, under the size guard."""
+        return self.frame([n for n in self.names if n not in self.index_columns]).set_axis(self.row_labels)
 
     def require(self, name: Name) -> None:
         """Refuse a name unless exactly one column has it."""
@@ -188,10 +198,10 @@ class FrameSource(MemorySource):
 
     def __init__(self, data: pd.DataFrame) -> None:
         super().__init__(data.columns.tolist(), len(data))
-        self.data = data
+        self.data, self.row_labels = data, data.index
 
     def load(self, name: Name) -> Raw:
         return raw(self.data[name])
 
-    def index(self, rows: Array) -> pd.Index:
-        return self.data.index[rows]
+    def to_pandas(self) -> pd.DataFrame:
+        return self.data

@@ -17,7 +17,7 @@ from ...core.spec import Name, Names, choose
 from ...data.batch import Batch
 from ...data.prepare import prepare
 from ...data.sample import Sample
-from ...data.source import FrameSource, Source
+from ...data.source import Source
 from ...results import display
 from ...results.balance import Balance
 from ..graphical.covariates import graph_covariates
@@ -174,7 +174,7 @@ def match(
     def labels(rows: Batch) -> Array:
         return pd.util.hash_pandas_object(source.index(rows.rows)).to_numpy()[None]
 
-    whole = source.data if isinstance(source, FrameSource) else source.frame(source.names)
+    whole = source.to_pandas()
     # The working arrays are let go before the frame is copied.
     fields, added = _summarise(Matched.of(sample, method, estimand, seed, labels), sample, whole.index)
     frame = whole.take(np.flatnonzero(fields["weights"].to_numpy()))
