@@ -138,13 +138,14 @@ class Matched:
 
     def details(self) -> dict[str, Any]:
         links, arms = self.links, self.sample.layout.arms.tolist()
+        pairs = links.multiplicity
         details = {
             "estimand": self.estimand,
             "matching": self.options.describe(),
             "n_matched": self.size,
             "n_unmatched": int(np.count_nonzero(self.wanted)) - self.size,
-            "n_pairs": int(links.multiplicity.sum()),
-            "total_distance": float((links.multiplicity * links.distance).sum()),
+            "n_pairs": int(pairs.sum()),
+            "total_distance": float((pairs * links.distance).sum()),
             "rows_matched": dict(zip(arms, self.balance.rows[1].astype(int).tolist(), strict=True)),
             "effective_sample_size": dict(zip(arms, self.balance.effective[1].tolist(), strict=True)),
         }

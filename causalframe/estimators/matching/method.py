@@ -64,13 +64,13 @@ class Matching(Options):
         matched = Matched.of(sample, self, spec.estimand or self.estimand, spec.seed, lambda rows: rows.y)
         _require_two_units(matched)
         rows, layout = matched.measured.rows, matched.sample.layout
+        checks, details = matched.checks(allow_chance=True), matched.details()
+        details |= {"balance": matched.balance, "population": matched.population}
         donors = [Donors(matched, int(not arm), adjust) for arm in SEEKERS[matched.estimand]]
         means = np.array([np.bincount(rows.arm, y * matched.weights) / matched.size for y in matched.y])
         for own in donors:
             means[:, own.arm] += own.correction()
         found = variance(matched, donors, means, spec.vcov)
-        checks, details = matched.checks(allow_chance=True), matched.details()
-        details |= {"balance": matched.balance, "population": matched.population}
         values = means + matched.sample.census.y.mean[:, None]
         fit = Fit(values, dof=found.dof, checks=checks, details=details, plots=matched.plots())
         if layout.cluster:

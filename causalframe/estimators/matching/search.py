@@ -106,8 +106,7 @@ class Pool:
 
     def nearest(self, arms: list[tuple[bool, bool]], k: int, width: float) -> Links:
         """Link each unit to its ``k`` nearest and all tied with them, for each (own arm, other arm)."""
-        numbers = np.cumsum(self.new)
-        numbers -= 1
+        numbers = np.cumsum(self.new, dtype=np.int32 if len(self.new) < 2**31 else np.int64) - 1
         cell = np.empty_like(numbers)
         cell[self.rows] = numbers
         first, count = zip(*thread_map(self.cells, (False, True)), strict=True)
