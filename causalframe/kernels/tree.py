@@ -193,7 +193,7 @@ def search(
         for at in range(size):
             sources.append(turn)
             targets.append(found[at])
-    return np.array(sources), np.array(targets)
+    return np.array(sources, np.int64), np.array(targets, np.int64)
 
 
 @inline
