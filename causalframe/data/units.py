@@ -37,7 +37,7 @@ class WholeUnits:
 
     def __init__(self, sample: Sample, periods: int) -> None:
         self.sample, units, end = sample, len(sample.layout.labels["unit"]), sample.source.n_rows
-        dtype = np.min_scalar_type(-end - 1)
+        dtype = np.dtype(np.int32 if end < 2**31 else np.int64)
 
         def survey(batch: Batch) -> tuple[Greatest, int, Largest]:
             at = batch.rows.astype(dtype)
@@ -55,18 +55,17 @@ class WholeUnits:
         waiting = min(rows, 2 * periods * int(np.cumsum(begun - ended).max()))
         self.turns = 1 + int(waiting * width.value / (SHARE * memory_limit()))
 
-    def reduce(self, summarise: Callable[[Batch, Array], M], size: int) -> M | None:
+    def reduce(self, summarise: Callable[[Batch, Array], M], size: int) -> M:
         """Merge the summaries of batches that hold all the rows of at most ``size`` units.
 
         A batch numbers its own units from 0, and comes with their codes. ``summarise`` travels between
         workers with the waiting rows, so it should be small.
         """
-        total, empty = None, _Run(partial(_summarise, summarise, size), self.span, self.span, [])
-        for turn in range(self.turns):
-            run = self.sample.reduce(partial(self._start, empty, turn))
-            if run.waiting:
-                raise DataError("The data changed while it was being read. Run again on fixed data.")
-            total = merge(total, run.total)
+        empty = _Run(partial(_summarise, summarise, size), self.span, self.span, [])
+        runs = (self.sample.reduce(partial(self._start, empty, turn)) for turn in range(self.turns))
+        units, total = reduce(merge, (run.total for run in runs))
+        if units != len(self.first):  # Some were split, or never finished.
+            raise DataError("The data changed while it was being read. Run again on fixed data.")
         return total
 
     def _start(self, empty: "_Run", turn: int, batch: Batch) -> "_Run":
@@ -88,7 +87,7 @@ class _Run:
     span: tuple[int, int]  # Of these.
     waiting: list[Batch]  # Each in order of unit.
     looked: int = 0  # The rows that were left waiting at the last look.
-    total: Any = None
+    total: tuple[int, Any] = (0, None)  # The finished units, and their summary.
 
     def __add__(self, other: "_Run") -> "_Run":
         both = replace(
@@ -115,7 +114,7 @@ class _Run:
         return replace(self, waiting=waiting, looked=sum(map(len, waiting)), total=total)
 
 
-def _summarise(summarise: Callable[[Batch, Array], M], size: int, batches: list[Batch]) -> M | None:
+def _summarise(summarise: Callable[[Batch, Array], M], size: int, batches: list[Batch]) -> tuple[int, M]:
     low = min(batch.extra["unit"][0] for batch in batches)
     seen = np.zeros(max(batch.extra["unit"][-1] for batch in batches) - low + 1, bool)
     for batch in batches:
@@ -128,8 +127,7 @@ def _summarise(summarise: Callable[[Batch, Array], M], size: int, batches: list[
         parts = [batch.take(slice(*batch.extra["unit"].searchsorted(ends))) for batch in batches]
         rows, number = concatenate(parts, sum(map(len, parts))), np.empty(ends[1] - ends[0], np.int32)
         number[codes - ends[0]] = np.arange(len(codes))
-        return summarise(
-            replace(rows, extra={**rows.extra, "unit": number[rows.extra["unit"] - ends[0]]}), codes
-        )
+        own = number[rows.extra["unit"] - ends[0]]
+        return summarise(replace(rows, extra={**rows.extra, "unit": own}), codes)
 
-    return reduce(merge, thread_map(block, range(0, len(units), size)), None)
+    return len(units), reduce(merge, thread_map(block, range(0, len(units), size)))

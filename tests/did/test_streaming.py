@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 import pytest
 from rollouts import METHODS, PANEL, assert_same, rollout
 
@@ -72,6 +73,33 @@ def assert_all_same(found, expected):
 def test_files_in_any_order(order, cohorts, kept, options, tmp_path):
     frame, options = ORDERS[order](panel(cohorts, kept)), PANEL | options | {"method": METHODS}
     assert_all_same(scanned(frame, tmp_path).did(**options), frame.causal.did(**options))
+
+
+def test_a_filter_and_a_row_without_an_outcome(tmp_path):
+    frame = panel().assign(y=lambda f: f["y"].mask(f.index % 7 == 0))
+    scanned(frame, tmp_path)
+    found = cf.scan(tmp_path, filter=pc.field("site") > 4).did(**PANEL | SWITCH)
+    assert_all_same(found, frame[frame["site"] > 4].causal.did(**PANEL | SWITCH))
+
+
+def test_a_sparse_panel_under_the_usual_budgets(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    frame = panel(kept=0.4)
+    frame.to_parquet(tmp_path / "all.parquet")
+    monkeypatch.setattr(reading, "FEW", 0)
+    assert_all_same(cf.scan(tmp_path).did(**PANEL), frame.causal.did(**PANEL))
+
+
+def test_rows_that_move_between_passes_are_refused(tmp_path, monkeypatch):
+    survey = units.WholeUnits.__init__
+
+    def stale(self, *arguments):
+        survey(self, *arguments)
+        self.first[:], self.last[:] = self.span[1], 0  # As if no unit had gone on into another file.
+
+    monkeypatch.setattr(units.WholeUnits, "__init__", stale)
+    with pytest.raises(cf.DataError, match="changed while"):
+        scanned(panel(), tmp_path).did(**PANEL)
 
 
 def test_one_straying_unit_unbalances_the_whole_panel(tmp_path):

@@ -1,12 +1,12 @@
 """The units that adopt in one period, and their sums by period and by cluster."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.arrays import Array
+from ...core.threads import lazy
 
 
 class Clusters(NamedTuple):
@@ -26,11 +26,8 @@ class Clusters(NamedTuple):
         """Return the squared weights in each period, the clusters that have any, and the columns."""
         copies = np.broadcast_to(self.copies, self.weight.shape[1])
         squares = np.einsum("tg,tg->t", self.weight, self.weight / self.copies)
-        return (
-            np.broadcast_to(squares, periods),
-            float(copies.sum(where=self.weight.any(axis=0))),
-            len(copies),
-        )
+        count = float(copies.sum(where=self.weight.any(axis=0)))
+        return np.broadcast_to(squares, periods), count, len(copies)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,19 +58,19 @@ class Cohort:
             return np.einsum("ti,ti->t", self.weight, np.broadcast_to(values, self.outcome.shape))
         return np.bincount(self.period, (self.weight * values)[0], self.periods)
 
-    @cached_property
+    @lazy
     def weights(self) -> Array:
         """The weight of each outcome."""
         return np.broadcast_to(self.weight, self.outcome.shape)
 
-    @cached_property
+    @lazy
     def mass(self) -> Array:
         """The total weight in each period."""
         if self.period is None:
             return np.broadcast_to(self.weight.sum(axis=1), self.periods)
         return self.totals(np.ones(1))
 
-    @cached_property
+    @lazy
     def tally(self) -> "Tally":
         if self.period is None:
             counts = np.broadcast_to(np.count_nonzero(self.weight, axis=1), self.periods)
@@ -84,19 +81,19 @@ class Cohort:
         totals, size, (rows, width) = self.totals(self.outcome), self.unit_weight.sum(), self.weight.shape
         return Tally(self.mass, counts, totals, units, size, width, rows - 1, self.sums.spread(self.periods))
 
-    @cached_property
+    @lazy
     def unit_weight(self) -> Array:
         if len(self.weight) == 1:
             return self.weight[0]
         return ratio(self.weight.sum(axis=0), np.count_nonzero(self.weight, axis=0))
 
-    @cached_property
+    @lazy
     def clusters(self) -> tuple[Array, Array]:
         """The distinct clusters, and each unit's place among them."""
         assert self.cluster is not None
         return np.unique(self.cluster, return_inverse=True)
 
-    @cached_property
+    @lazy
     def sums(self) -> Clusters:
         """The clusters' weights."""
         weight = self.by_period_and_cluster(self.weight)
