@@ -292,6 +292,15 @@ def test_a_long_cycle_is_fitted_by_harmonics():
     assert result.ci[0] < 0 < result.ci[1] and result.std_error < 1
 
 
+@pytest.mark.parametrize("name", ["day", None])
+def test_the_index_stored_in_a_parquet_file_gives_the_times(tmp_path, name):
+    frame = sales().set_index("day").rename_axis(name)
+    frame.to_parquet(tmp_path / "sales.parquet")
+    stored = cf.scan(tmp_path / "sales.parquet")
+    found = stored.impact(outcome="sales", post=LAUNCH, predictors="control", draws=128)
+    assert found.table.to_numpy() == figures(impact(frame, time=None))
+
+
 def test_markets_are_fitted_as_if_alone_at_any_thread_count(monkeypatch):
     markets = {"a": sales(1), "b": sales(2)[10:], "c": sales(3)[95:]}
     frame = pd.concat(markets, names=["market"]).set_index("day", append=True).droplevel(1)

@@ -165,20 +165,20 @@ def _structure(seasons: Any, trend: bool, prior_level_sd: float | None) -> Struc
 
 def _with_index(source: Source, time: Name, by: list[Name]) -> tuple[Source, Name]:
     """Return a source in which the index levels that stand for time or ``by`` are columns too."""
-    index = source.data.index if isinstance(source, FrameSource) else pd.MultiIndex.from_arrays([[]])
-    levels = {name: at for at, name in enumerate(index.names) if name in [time, *by] and name is not None}
-    levels = {name: at for name, at in levels.items() if name not in source.names}
+    names = source.data.index.names if isinstance(source, FrameSource) else source.index_columns
+    spare = [at for at, name in enumerate(names) if name not in by]
+    if time is None and len(spare) != 1:
+        raise DataError("No single index gives the times. Name their column, as in time='date'.")
+    if not isinstance(source, FrameSource):
+        return source, names[spare[0]] if time is None else time
+    taken = [None, *source.names]
+    levels = {name: at for at, name in enumerate(names) if name in [time, *by] and name not in taken}
     if time is None:
-        spare = [at for at, name in enumerate(index.names) if name not in by]
-        if len(spare) != 1 or not isinstance(source, FrameSource):
-            raise DataError("No single index gives the times. Name their column, as in time='date'.")
-        time = next(n for n in (index.names[spare[0]], "time", "(index)") if n not in [None, *source.names])
+        time = next(name for name in (names[spare[0]], "time", "(index)") if name not in taken)
         levels[time] = spare[0]
-    if not levels or not isinstance(source, FrameSource):
-        return source, time
     frame = source.data.copy(deep=False)
     for name, at in levels.items():
-        frame[name] = index.get_level_values(at)
+        frame[name] = frame.index.get_level_values(at)
     return FrameSource(frame), time
 
 
