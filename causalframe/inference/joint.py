@@ -8,30 +8,21 @@ from .covariance import Covariance
 _DRAWS = 20_000
 
 
-def largest_deviations(covariance: Covariance, two_sided: bool = True, seed: int = 0) -> Array:
-    """Return sorted draws of the largest standardised deviation among the estimates.
-
-    Its quantile is the critical value of a simultaneous band (Montiel Olea and Plagborg-Møller 2019).
-    """
-    variances = covariance.variances()
-    with np.errstate(divide="ignore"):
-        correlation = covariance.scale(1 / np.sqrt(variances))
-    count = _DRAWS if len(covariance) <= 250 else _DRAWS // 4
-    found = [(np.abs(block) if two_sided else block).max(axis=0) for block in correlation.draws(count, seed)]
-    return np.sort(np.concatenate(found))
-
-
 def simultaneous(
-    covariance: Covariance, p_values: Array, level: float, two_sided: bool, seed: int = 0
+    covariance: Covariance, p_values: Array, level: float, two_sided: bool, seed: int = 0, draws: int = 0
 ) -> tuple[float, Array]:
     """Return the pointwise level at which intervals cover jointly, and the adjusted p-values.
 
-    Each estimate keeps its own t distribution; only their dependence is taken as normal.
+    The critical value is a quantile of the largest standardised deviation (Montiel Olea and Plagborg-Møller
+    2019). Each estimate keeps its own t distribution; only their dependence is taken as normal.
     """
     from scipy import special
 
     sides, count = 2 if two_sided else 1, len(p_values)
-    largest = largest_deviations(covariance, two_sided, seed)
+    with np.errstate(divide="ignore"):
+        correlation = covariance.scale(1 / np.sqrt(covariance.variances()))
+    blocks = correlation.draws(draws or (_DRAWS if count <= 250 else _DRAWS // 4), seed)
+    largest = np.sort(np.concatenate([(np.abs(one) if two_sided else one).max(axis=0) for one in blocks]))
     alpha = np.clip(sides * special.ndtr(-np.quantile(largest, level)), (1 - level) / count, 1 - level)
     beyond = len(largest) - largest.searchsorted(-special.ndtri(p_values / sides))
     bound = np.minimum(count * p_values, 1.0)  # Bonferroni's, which is the better figure far in the tail.

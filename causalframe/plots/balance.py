@@ -8,13 +8,12 @@ import pandas as pd
 
 from ..core.arrays import Array
 from ..core.spec import Name, choose
-from .style import COLOURS, GREY, MARKERS, axes, colour, finish, fitted, legend, text
+from .style import BESIDE, COLOURS, GREY, MARKERS, axes, colour, finish, fitted, legend, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_ROWS = 30
-_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 
 
 @fitted
@@ -64,7 +63,7 @@ def distribution_plot(
             look |= {"marker": MARKERS[arm % len(MARKERS)], "markevery": 0.15, "markersize": 4}
         lines += ax.step(values, shares[stage, arm].cumsum(), where="post", color=colour(arm), **look)
         labels.append(_label(arms[arm], stages, stage))
-    legend(ax, lines, labels, treatment, **_BESIDE)
+    legend(ax, lines, labels, treatment, **BESIDE)
     return finish(ax, title, covariate, "Share of the arm at or below", width=50)
 
 
@@ -91,7 +90,7 @@ def overlap_plot(
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.yaxis.set_major_formatter(lambda share, _: f"{100 * abs(share):.3g}%")
     ax.locator_params("x", nbins=5)
-    legend(ax, shapes, labels, treatment, **_BESIDE)
+    legend(ax, shapes, labels, treatment, **BESIDE)
     return finish(
         ax, f"Overlap across {treatment}", f"Propensity of {treatment} = {arm}", "Share of the arm", 50
     )
@@ -156,7 +155,7 @@ def _dot_plot(
             for stage in stages
         ]
         dots, entries = [*dots[len(stages) - 1 :: len(stages)], *keys], [*arms[first:], *stages]
-    legend(ax, dots, entries, **_BESIDE)
+    legend(ax, dots, entries, **BESIDE)
     return ax
 
 

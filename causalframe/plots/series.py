@@ -135,7 +135,7 @@ def _times(labels: pd.Index) -> Any:
 
 
 def _mark(ax: "Axes", launches: pd.Index, zero: bool) -> None:
-    """Mark the launches, and keep both axes readable."""
+    """Mark the launches, and keep the time axis readable."""
     from matplotlib import dates, ticker
 
     times = _times(launches)
@@ -143,8 +143,6 @@ def _mark(ax: "Axes", launches: pd.Index, zero: bool) -> None:
         ax.axvline(launch, color=GREY, linestyle=":", linewidth=1)
     if zero:
         ax.axhline(0, color=GREY, linewidth=0.8)
-    if ax.get_yscale() == "linear" and np.abs(ax.get_ylim()).max() >= 1e4:  # In full, with no multiplier.
-        ax.yaxis.set_major_formatter("{x:,.15g}")
     if isinstance(ax.xaxis.get_major_locator(), dates.AutoDateLocator):
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
     elif not isinstance(times[0], float):

@@ -212,4 +212,4 @@ def test_large_outcomes_are_written_in_full():
     ax = synth(cities().eval("y = 5e6 + 1e5 * y")).plot()
     ax.figure.canvas.draw()
     assert not ax.yaxis.get_offset_text().get_text()
-    assert "5,000,000" in [label.get_text() for label in ax.get_yticklabels()]
+    assert "5M" in [label.get_text() for label in ax.get_yticklabels()]

@@ -10,7 +10,8 @@ import pandas as pd
 
 from ...core.arrays import Array
 from ...core.spec import Name, Names, choose
-from ...inference.intervals import t_tail, wald
+from ...inference.intervals import wald
+from ...inference.joint import simultaneous
 from ...plots.curve import Histogram, Labels, curves
 from ...results.effects import Effects
 
@@ -40,13 +41,9 @@ class Curve(Effects):
         """Return the curve with a band that covers all its rows at once, from ``draws`` bootstrap draws."""
         choose("method", method, ["simultaneous"])
         known = np.flatnonzero(self._values["std_error"] > 0)
-        correlation = self.covariance.take(known).scale(1 / self._values["std_error"][known])
-        blocks = correlation.draws(self.draws, self.seed)
-        largest = np.concatenate([(abs(one) if self._sides == 2 else one).max(axis=0) for one in blocks])
-        alpha = self._sides * t_tail(np.inf, np.quantile(largest, self.level))
-        return replace(
-            self, joint_level=1 - float(np.clip(alpha, (1 - self.level) / len(known), 1 - self.level))
-        )
+        covariance, p_values = self.covariance.take(known), np.ones(len(known))
+        level, _ = simultaneous(covariance, p_values, self.level, self._sides == 2, self.seed, self.draws)
+        return replace(self, joint_level=level)
 
     def heterogeneity(self, across: Names = None) -> pd.DataFrame:
         """Test at each value of x that the segments agree, or without ``by`` that the curve is flat."""

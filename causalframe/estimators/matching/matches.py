@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Matches:
+class Matches(display.Checked):
     """A matched sample. Unlike other results it holds rows of the data.
 
     Attributes:
@@ -95,11 +95,6 @@ class Matches:
         return found[self.weights.to_numpy() == 0]
 
     @property
-    def checks(self) -> pd.DataFrame:
-        """Each check's status (pass, warn or fail), value and message."""
-        return display.checks_table(self.findings)
-
-    @property
     def details(self) -> Mapping[str, Any]:
         """Counts of rows and pairs, the total distance and the caliper's width."""
         return MappingProxyType(deepcopy(dict(self.facts)))
@@ -117,12 +112,6 @@ class Matches:
         )
         note = "Matching balances only the covariates that it was given."
         return sentence, self.balance.sizes, note, self.findings
-
-    def __repr__(self) -> str:
-        return display.as_text(*self._parts())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(*self._parts())
 
 
 @verb
