@@ -233,7 +233,7 @@ def test_an_absent_or_duplicated_column_is_refused(verb, role):
 @each_role("outcome", "treatment", "covariates", "cluster", "weights", drops_rows=True)
 def test_rows_with_a_missing_value_are_dropped_and_reported(verb, role):
     frame, name = clean(verb)[0], first(verb, role)
-    lost = np.arange(len(frame)) % 97 == 3
+    lost = np.arange(len(frame)) % 100 == 4  # No unit's first treated row, which dates a did all the same.
     result = verb(frame.assign(**{name: frame[name].astype(object).mask(lost, None)}))
     assert_same(result, verb(frame[~lost]), verb.draws)
     assert f"{lost.sum()} of" in " ".join(repr(result).split())

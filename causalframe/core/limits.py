@@ -16,11 +16,15 @@ def require_at_most(count: int, limit: int, what: str, remedy: str) -> None:
         raise DataError(f"There are {count:,} {what}, and the limit is {limit:,}. {remedy}")
 
 
+def memory_limit() -> float:
+    """Return the size guard in bytes, which ``CAUSALFRAME_GIGABYTES`` sets."""
+    return 1e9 * float(os.environ.get("CAUSALFRAME_GIGABYTES", GIGABYTES))
+
+
 def require_memory(size: float, what: str, remedy: str) -> None:
-    """Refuse to hold ``size`` bytes if that is past the limit, which ``CAUSALFRAME_GIGABYTES`` sets."""
-    limit = float(os.environ.get("CAUSALFRAME_GIGABYTES", GIGABYTES))
-    if size > limit * 1e9:
+    """Refuse to hold ``size`` bytes if that is past the size guard."""
+    if size > (limit := memory_limit()):
         raise DataError(
-            f"{what} needs {size / 1e9:,.3g} GB, and the limit is {limit:g} GB. {remedy} "
+            f"{what} needs {size / 1e9:,.3g} GB, and the limit is {limit / 1e9:g} GB. {remedy} "
             "If the machine has the memory, raise the environment variable CAUSALFRAME_GIGABYTES."
         )

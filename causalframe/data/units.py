@@ -1,6 +1,5 @@
 """Sums over whole units, from rows that come in any order and are too many to hold."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -10,7 +9,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import DataError
-from ..core.limits import GIGABYTES
+from ..core.limits import memory_limit
 from ..core.sums import Largest, merge
 from ..core.threads import thread_map
 from .batch import Batch, concatenate
@@ -21,11 +20,6 @@ M = TypeVar("M")
 
 SHARE = 1 / 32  # Of the size guard, for the rows that wait for the rest of their unit.
 _STRIDE = 1 << 16  # Waiting rows are counted, and looked over, no more often than this.
-
-
-def memory_limit() -> float:
-    """Return the size guard in bytes."""
-    return 1e9 * float(os.environ.get("CAUSALFRAME_GIGABYTES", GIGABYTES))
 
 
 class WholeUnits:

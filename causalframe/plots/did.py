@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..core.limits import require_at_most
 from .effects import MOST_PANELS
-from .style import GREY, MARKERS, colour, dashes, finish, fitted, legend, panels, text
+from .style import BESIDE, GREY, MARKERS, colour, dashes, finish, fitted, legend, panels, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,9 +66,7 @@ def event_study(
         )
     if len(found) > 1 and ax is None:
         found[0].figure.suptitle(text(title, 90))
-    place = (
-        {"loc": "upper left", "bbox_to_anchor": (1.01, 1)} if series or len(found) > 1 else {"loc": "best"}
-    )
+    place = BESIDE if series or len(found) > 1 else {"loc": "best"}
     legend(found[:3][-1], list(handles.values()), list(handles), **place)
     return found[0]
 
@@ -133,8 +131,7 @@ def trends(
         handles,
         list(means.columns),
         "First treated",
-        loc="upper left",
-        bbox_to_anchor=(1.01, 1),
+        **BESIDE,
         ncols=1 + len(handles) // 20,
     )
     return finish(ax, f"Mean {outcome} by cohort", means.index.name, outcome)

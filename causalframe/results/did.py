@@ -16,6 +16,7 @@ from ..inference.joint import simultaneous
 from ..linear.blas import serial_blas
 from ..plots.did import event_study
 from ..plots.facets import time_level
+from ..plots.sensitivity import trend_plot
 from . import display
 from .effects import Effects
 
@@ -24,10 +25,21 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrendBounds:
+class TrendBounds(display.Shown):
     """What a difference in differences' ``sensitivity()`` gives: its figures are in ``table``."""
 
     table: pd.DataFrame
+    effects: pd.DataFrame  # The result's table, with each row's exposure to a drift.
+    time: Name
+    level: float
+
+    def plot(self, ax: "Axes | None" = None, row: int = 0) -> "Axes":
+        """Draw the effect that each drift would leave, for a ``row`` of the table."""
+        choose("row", row, np.flatnonzero(self.table["drift"].notna()).tolist())
+        method, outcome, _, *segment = self.table.index[row]
+        where = f" ({', '.join(map(str, [method, *segment]))})" * (len(self.table) > 1)
+        figures = self.effects.assign(pre_drift=self.table["pre_drift"]).iloc[row]
+        return trend_plot(figures, f"Effect on {outcome}{where}", self.time, self.level, ax)
 
     def _parts(self) -> tuple[str, pd.DataFrame, str, tuple[()]]:
         row = self.table["drift"].notna().argmax()
@@ -45,12 +57,6 @@ class TrendBounds:
             f"{drift} a period anyway{doubt} within chance. {past}"
         )
         return "Sensitivity of the effect to trends that are not parallel.", self.table, said, ()
-
-    def __repr__(self) -> str:
-        return display.as_text(*self._parts())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(*self._parts())
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -134,7 +140,7 @@ class DifferenceInDifferences(Effects):
         found["pre_drift"] = [np.abs(own[0]).max() for own in steps]
         found["breakdown"] = found["drift"].abs() / found["pre_drift"]
         found["breakdown_interval"] = found["drift_interval"].abs() / bounds
-        return TrendBounds(found)
+        return TrendBounds(found, table.assign(exposure=exposure), self.axis_names["period"], self.level)
 
     def _breakdown(self, name: str, words: str) -> Effects:
         plain, words = words.format(cohort="cohort", period="period"), words.format_map(self.axis_names)

@@ -15,9 +15,9 @@ import numpy as np
 from ...core.arrays import Array
 from ...core.checks import check
 from ...core.errors import IdentificationError
+from ...core.limits import memory_limit
 from ...core.sums import Largest, merge
 from ...core.threads import thread_map
-from ...data.units import memory_limit
 from ...linear.design import Design
 from ...linear.glm import Inverse, expit, fit_multinomial
 from .blocks import Blocks

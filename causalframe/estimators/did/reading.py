@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ...core.arrays import Array
-from ...core.limits import require_at_most, require_memory
+from ...core.limits import memory_limit, require_at_most, require_memory
 from ...core.spec import Name
 from ...core.sums import merge
 from ...data.batch import Batch, concatenate
@@ -18,7 +18,7 @@ from ...data.levels import sort_codes
 from ...data.panel import Grid, Piece, Unnamed
 from ...data.sample import Sample
 from ...data.timeline import NEVER
-from ...data.units import WholeUnits, memory_limit
+from ...data.units import WholeUnits
 from ...linear.design import Design
 from . import cells
 from .blocks import Blocks
