@@ -8,7 +8,7 @@ import pandas as pd
 from ..core.errors import DataError
 from ..core.limits import ARMS, require_at_most
 from ..core.spec import Name, listed
-from .columns import kind_of, look_alikes, numbers
+from .columns import kind_of, look_alikes, numbers, refuse_rounded_labels
 from .levels import Coder
 from .source import Source
 
@@ -19,6 +19,7 @@ def arm_coder(source: Source, treatment: Name, control: Any) -> Coder:
     """Return the treatment's coder, with the control as code 0."""
     source.require(treatment)
     _refuse_continuous(source.peek(treatment), treatment, ids=control is ANY)
+    refuse_rounded_labels(source.peek(treatment, 1), treatment)
     coder = source.coder(treatment)
     labels = coder.labels.tolist()
     require_at_most(len(labels), ARMS, f"arms in {treatment!r}", "Group them, or use cf.Dose or zplot.")

@@ -18,12 +18,13 @@ Raw = Any  # A NumPy array or a pandas extension array.
 Kind = Literal["number", "category", "text", "time"]
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_HALF = 2_048  # Beyond this, float16 rounds whole numbers.
 _TIMES = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period"}
 _NUMERAL = re.compile(r"\s*[-+−(]?\s*[$€£¥]?\s*-?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*[%$€£¥)]?\s*")
 
 
 def raw(series: pd.Series) -> Raw:
-    """Return a column's values without copying them."""
+    """Return a column's values without copying them, unless their type is an odd one."""
     if isinstance(series.dtype, pd.ArrowDtype) and (
         series.dtype.kind in "iubU" or "dictionary" in str(series.dtype)
     ):
@@ -32,7 +33,14 @@ def raw(series: pd.Series) -> Raw:
         column = series.array.__arrow_array__()
         if column.num_chunks == 1 or series.dtype.kind not in "iu":
             return from_arrow(column)
-    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+    if not isinstance(series.dtype, np.dtype | pd.SparseDtype):
+        return series.array
+    values = series.to_numpy()
+    if not values.dtype.isnative:  # As HDF5 and FITS files give.
+        values = values.astype(values.dtype.newbyteorder("="))
+    if values.dtype == np.float16 and not (np.abs(values) > _HALF).any():
+        return values.astype(np.float32)  # pandas cannot label with float16.
+    return values
 
 
 def kind_of(values: Raw) -> Kind:
@@ -119,8 +127,16 @@ def refuse_two_spellings(labels: pd.Index, name: Name) -> None:
             )
 
 
-def refuse_blurred_ids(labels: pd.Index, name: Name) -> None:
-    """Refuse ids under which different units may have been merged."""
+def refuse_rounded_labels(values: Raw, name: Name) -> None:
+    """Refuse float16 where it may have merged labels. ``raw`` has widened it where it cannot have."""
+    if values.dtype == np.float16:
+        raise DataError(
+            f"Column {name!r} is float16, which rounds labels beyond {_HALF:,}. Read it in a wider type."
+        )
+
+
+def refuse_blurred_ids(labels: pd.Index, name: Name, blanks: bool = True) -> None:
+    """Refuse ids under which different units may have been merged: by rounding, or as ``blanks``."""
     if labels.dtype.kind == "f" and len(labels):
         values = labels.to_numpy()
         if np.abs(values).max() > 2.0 ** (np.finfo(values.dtype).nmant + 1):
@@ -128,7 +144,7 @@ def refuse_blurred_ids(labels: pd.Index, name: Name) -> None:
                 f"Column {name!r} holds ids too large for {values.dtype}, which has rounded them. "
                 'Read it again as text, or with dtype="Int64".'
             )
-    elif labels.dtype.kind not in "biumM" and (labels == "").any():
+    elif blanks and labels.dtype.kind not in "biumM" and (labels == "").any():
         raise DataError(
             f"Column {name!r} is blank in some rows, which would all count as one unit. "
             f"Give them ids, or drop them with df[{name!r}].replace('', None)."

@@ -14,7 +14,7 @@ from ..core.spec import Name, Names, Ratio, as_list, choose
 from .arms import arm_coder
 from .batch import Layout
 from .columns import numbers as as_numbers
-from .columns import refuse_blurred_ids
+from .columns import refuse_blurred_ids, refuse_rounded_labels
 from .encode import Encoder
 from .levels import Coder, union
 from .sample import Sample
@@ -64,6 +64,7 @@ def prepare(
     def coder(name: Name, sort: bool = True) -> Coder:
         source.require(name)
         if name not in coders:
+            refuse_rounded_labels(source.peek(name, 1), name)
             coders[name] = source.coder(name, sort)
         return coders[name]
 
@@ -84,6 +85,9 @@ def prepare(
     for ids in [*clusters, extra.get("unit")]:
         if isinstance(ids, Coder):
             refuse_blurred_ids(ids.labels, ids.name)
+    for role, ids in extra.items():
+        if role.startswith("absorb") and isinstance(ids, Coder):
+            refuse_blurred_ids(ids.labels, ids.name, blanks=False)
     extra |= {"cluster2": clusters[1]} if len(clusters) > 1 else {}
     encoder = Encoder(
         outcomes=outcomes,
@@ -196,11 +200,13 @@ def _flag_missing(source: Source, encoder: Encoder, layout: Layout) -> Layout:
             [np.empty((0, chunk.rows.stop - chunk.rows.start))] + [t.values(chunk) for t in encoder.x]
         )
         blank = np.array([pd.isna(chunk.columns[coder.name]).any() for coder in encoder.factors], bool)
-        known = np.isfinite(x)
-        return np.where(known, x, 0).sum(axis=1), known.sum(axis=1), np.isnan(x).any(axis=1), blank
+        known, weights = np.isfinite(x), np.ones(x.shape[1]) if chunk.measures is None else chunk.measures[1]
+        if encoder.weights is not None:  # So that a summary, or the rows of some weight, give the same mean.
+            weights = weights * np.nan_to_num(encoder.weights.values(chunk)[0], posinf=0).clip(0)
+        return np.where(known, x, 0) @ weights, known @ weights, np.isnan(x).any(axis=1), blank
 
     total, count, holed, blank = source.fold(encoder.names, gaps)
-    encoder.fills = {int(row): total[row] / max(count[row], 1) for row in np.flatnonzero(holed)}
+    encoder.fills = {int(row): total[row] / (count[row] or 1) for row in np.flatnonzero(holed)}
     encoder.flagged = frozenset(np.flatnonzero(blank).tolist())
     flags: list[Name] = [f"{layout.x[row]} {MISSING}" for row in encoder.fills]
     factors = {

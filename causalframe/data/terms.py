@@ -17,6 +17,7 @@ from .source import Chunk, Source
 
 _CATEGORY = re.compile(r"\bC\(\s*(?:`([^`]+)`|Q\(['\"](.+?)['\"]\)|([^()`]+?))\s*\)")
 _CALL = re.compile(r"([\w.]+)\s*\(")
+_POWER = re.compile(r"\s*(\w+|`[^`]+`)\s*\*\*\s*\d+\s*")
 _ROWWISE = {"I", "Q", "abs", "log", "log2", "log10", "exp", "exp2", "exp10", "np.where", "np.clip"}
 
 
@@ -94,8 +95,10 @@ class Formula:
                 self.spec or f"1 + {self.name}", frame, context={}, na_action="ignore", output="numpy"
             )
         if self.spec is None:
-            self.spec, self.labels = matrix.model_spec, list(matrix.model_spec.column_names[1:])
-        return np.asarray(matrix, np.float64)[:, 1:].T
+            self.spec = matrix.model_spec
+            self.labels = [label for label in self.spec.column_names if label != "Intercept"]
+        values = np.asarray(matrix, np.float64)  # A term can remove the intercept, as "x - 1" does.
+        return values[:, values.shape[1] - len(self.labels) :].T
 
     def _input(self, name: Name, chunk: Chunk) -> Any:
         if name not in self.coders:
@@ -144,8 +147,13 @@ def _formula(term: str, source: Source) -> Formula:
     import formulaic
     from formulaic.errors import FormulaicError
 
+    if power := _POWER.fullmatch(term):
+        raise DataError(f"In a formula, {term!r} is only {power[1]!r}. For the power, write 'I({term})'.")
     try:
-        inputs = sorted(map(str, formulaic.Formula(term).required_variables - {"np"}))
+        parsed = formulaic.Formula(term)
+        if not isinstance(parsed, formulaic.SimpleFormula):
+            raise DataError(f"The covariate {term!r} is a formula with sides. Give only the covariates.")
+        inputs = sorted(map(str, parsed.required_variables - {"np"}))
         # Arguments of stateful transforms are not all reported, so look for column names too.
         words = re.findall(r"`([^`]+)`|Q\(['\"](.+?)['\"]\)|\b([^\W\d]\w*)\b(?!\s*[(=][^=])", term)
         named = [word for found in words for word in found if word in source.names and word]
@@ -167,9 +175,15 @@ def _formula(term: str, source: Source) -> Formula:
         whole = {name: raw(column) for name, column in source.frame(inputs).items()}
         formula.whole = formula.evaluate(Chunk(slice(0, len(whole[inputs[0]])), whole))
         return formula
+    except DataError:
+        raise
     except (FormulaicError, SyntaxError, IndexError) as error:
         raise DataError(
             f"The covariate {term!r} is neither a column nor a term that can be evaluated: {error}"
+        ) from error
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"The term {term!r} does not give a number for each row. If it gives labels, write 'C({term})'."
         ) from error
 
 

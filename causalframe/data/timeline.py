@@ -1,6 +1,8 @@
 """The order of the periods, and where adoption dates fall among them."""
 
+import zoneinfo
 from dataclasses import dataclass
+from datetime import timezone
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from .sample import Sample
 
 NEVER = 2**30  # The first treated period of a unit that has none.
 _BLANKS = ("", "nan", "NaN", "NaT", "None", "<NA>")  # What a missing value becomes as text.
+_OFFSET = r"(?<=:\d\d)(?:\.\d+)?\s?(?:Z|[-+]\d\d(?::?\d\d)?)$"
 PHASES = (["pre", "post"], ["before", "after"])
 
 
@@ -29,7 +32,14 @@ class Timeline:
         for phases in PHASES:
             if declared is None and sorted(spelled) == sorted(phases):
                 declared = labels[[spelled.index(phase) for phase in phases]]
-        order = instants(labels, declared).argsort()
+        times = instants(labels, declared)
+        if times.has_duplicates:
+            same = labels[times == times[times.duplicated()][0]]
+            raise DataError(
+                f"Column {labels.name!r} spells one time as {listed(same)}, which would count as different "
+                "periods. Convert it to numbers, dates or an ordered categorical."
+            )
+        order = times.argsort()
         return cls(labels[order], order.argsort().astype(np.int32), declared)
 
     @classmethod
@@ -91,9 +101,27 @@ def instants(labels: pd.Index, declared: pd.Index | None) -> pd.Index:
     try:
         if texts.str.fullmatch(r"\d{4}-?Q[1-4]").all():
             return pd.PeriodIndex(texts, freq="Q").to_timestamp()
+        if texts.str.contains(_OFFSET).all():
+            return _in_their_zone(texts)
         return pd.to_datetime(texts, format="ISO8601").as_unit("us")
     except ValueError:
         raise DataError(
             f"Column {labels.name!r} holds text such as {listed(labels, 3)}, whose order in time is not "
             "known. Convert it to numbers, dates or an ordered categorical."
         ) from None
+
+
+def _in_their_zone(texts: pd.Index) -> pd.Index:
+    """Read times whose UTC offsets may change, in a zone that keeps every one's clock and so its date."""
+    times = pd.to_datetime(texts, format="ISO8601", utc=True).as_unit("us")
+    clocks = pd.to_datetime(texts.str.replace(_OFFSET, "", regex=True), format="ISO8601")
+    offsets = (clocks - times.tz_localize(None)).round("min")
+    if offsets.nunique() == 1:
+        return times.tz_convert(timezone(offsets[0]))
+    first, zones = times[0].to_pydatetime(), sorted(zoneinfo.available_timezones())
+    for zone in map(zoneinfo.ZoneInfo, zones):
+        if first.astimezone(zone).utcoffset() == offsets[0]:
+            local = times.tz_convert(zone)
+            if (local.tz_localize(None) - times.tz_localize(None) == offsets).all():
+                return local
+    return times
