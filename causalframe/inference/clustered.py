@@ -63,6 +63,9 @@ def clustered_rows(sample: Sample, fits: list[Regression], kind: str | None) -> 
         with np.errstate(all="ignore"):
             inflation = np.array([(fit.n - 1) / (fit.n - fit.rank + fit.nested) for fit in fits]).T[:, owner]
             factor *= np.sqrt(clusters / (clusters - 1) * inflation)[:, None]
+    # An exact fit has scores of zero, which say nothing of the variance.
+    free = np.array([fit.n > fit.rank for fit in fits]).T[:, None, owner]
+    dof, factor = np.where(free, dof, np.nan), np.where(free & np.isfinite(factor), factor, 0.0)
     peak = None if two_way else found.peak.reshape(shape) * factor**2
     return Variance(
         kind, found.covariance.scale(factor), dof, peak, units.reshape(-1, n_outcomes, n_arms), clusters

@@ -20,10 +20,15 @@ def _dense(matrix: Matrix) -> Array:
 @dataclass(frozen=True)
 class Covariance:
     """``matrix + factor.T @ factor``. Independent segments make the matrix sparse; a few clusters or
-    bootstrap draws that span many estimates are kept as the factor."""
+    bootstrap draws that span many estimates are kept as the factor.
+
+    A two-way clustered variance is a difference, so that of any combination can be negative. It then takes
+    the largest of its ``one_way`` variances.
+    """
 
     matrix: Matrix
     factor: Matrix | None = None
+    one_way: tuple["Covariance", ...] = ()
 
     def __len__(self) -> int:
         return int(self.matrix.shape[0])
@@ -78,18 +83,24 @@ class Covariance:
         matrix = sparse.csr_array(sparse.block_diag([sparse.csr_array(part.matrix) for part in parts]))
         factors = [sparse.csr_array((0, len(p)) if p.factor is None else p.factor) for p in parts]
         factor = sparse.csr_array(sparse.block_diag(factors))
-        return cls(matrix, factor if factor.nnz else None)
+        ways = range(max(len(part.one_way) for part in parts))
+        one_way = (cls.stack([part.one_way[at] if part.one_way else part for part in parts]) for at in ways)
+        return cls(matrix, factor if factor.nnz else None, tuple(one_way))
 
     def variances(self) -> Array:
         total = np.array(self.matrix.diagonal())
         if self.factor is not None:
             total += np.asarray((self.factor * self.factor).sum(axis=0)).ravel()
+        if self.one_way:
+            largest = np.max([way.variances() for way in self.one_way], axis=0)
+            total = np.where(total > 1e-12 * largest, total, largest)
         return np.maximum(total, 0.0)
 
     def project(self, jacobian: Matrix) -> "Covariance":
         """Return the covariance of ``jacobian @ estimates``."""
         factor = None if self.factor is None else self.factor @ jacobian.T
-        return Covariance(jacobian @ self.matrix @ jacobian.T, factor)
+        one_way = tuple(way.project(jacobian) for way in self.one_way)
+        return Covariance(jacobian @ self.matrix @ jacobian.T, factor, one_way)
 
     def combine(self, rows: Array, weights: Array) -> "Covariance":
         """Return the covariance of ``(weights * estimates[rows]).sum(axis=1)``. NaN weights count as zero."""
@@ -111,17 +122,24 @@ class Covariance:
 
     def plus(self, blocks: Array) -> "Covariance":
         """Return the covariance with these (segments, q, q) blocks added."""
-        return Covariance(self.matrix + Covariance.of_blocks(blocks).matrix, self.factor)
+        one_way = tuple(way.plus(blocks) for way in self.one_way)
+        return Covariance(self.matrix + Covariance.of_blocks(blocks).matrix, self.factor, one_way)
 
     def dense(self) -> Array:
         matrix = _dense(self.matrix)
-        return matrix.copy() if self.factor is None else matrix + _dense(self.factor.T @ self.factor)
+        matrix = matrix.copy() if self.factor is None else matrix + _dense(self.factor.T @ self.factor)
+        if self.one_way:
+            np.fill_diagonal(matrix, self.variances())
+        return matrix
 
     def draws(self, count: int, seed: int) -> Iterator[Array]:
         """Yield about ``count`` normal draws in blocks, one draw a column."""
         from scipy import sparse
         from scipy.sparse.csgraph import connected_components
 
+        if self.one_way:
+            yield from Covariance(self.dense()).draws(count, seed)
+            return
         matrix = sparse.csr_array(self.matrix)
         component = connected_components(matrix != 0, directed=False)[1]
         order = np.argsort(component, kind="stable")

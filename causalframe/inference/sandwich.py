@@ -58,12 +58,11 @@ def independent_rows(sample: Sample, fits: list[Regression], kind: str) -> Varia
     return Variance(kind, Covariance.of_blocks(blocks), dof, peak, saturated=saturated)
 
 
-def in_pieces(summarise: partial, shape: tuple[int, ...], batch: Batch) -> tuple:
+def in_pieces(summarise: partial, shape: tuple[int, ...], batch: Batch) -> Any:
     """Summarise a batch a piece at a time, where its rows have many scores each."""
     size, total = max(1_024, _SCORES // (shape[1] * shape[2])), None
     for start in range(0, len(batch), size):
         total = merge(total, summarise(batch.take(slice(start, start + size))))
-    assert total is not None
     return total
 
 

@@ -61,12 +61,8 @@ def square(totals: Sequence[Totals], baselines: Array, sets: int, cells: int, n_
         require_memory(
             24 * (count * width) ** 2, "Two-way clustering of so many effects", "Ask for fewer at once."
         )
-        first, second, both = (one.dense() for one, _, _ in found)
-        matrix = first + second - both
-        # The difference can be negative. Such a score takes its larger one-way variance.
-        failed = np.flatnonzero(matrix.diagonal() <= 0)
-        matrix[failed, failed] = np.maximum(first, second)[failed, failed]
-        covariance = Covariance(matrix)
+        first, second, both = (one for one, _, _ in found)
+        covariance = Covariance(first.dense() + second.dense() - both.dense(), one_way=(first, second))
     _, units, _, clusters = np.split(seen, width + own.size * np.arange(3), axis=1)
     _, total, squares = spread[:, back[width + own.size : width + 2 * own.size]].transpose(2, 0, 1)
     effective = np.divide(total**2, squares, out=np.full(total.shape, np.inf), where=squares > 0)
