@@ -33,7 +33,7 @@ def attempt(
     """Fit one segment's outcomes, or return where and why that cannot be done."""
     segment, outcomes, parent = job
     try:
-        rows = parent.complete(outcomes).compact()
+        rows = _near_origin(parent.complete(outcomes).compact())
         arms = (
             layout.arms.get_indexer(rows.layout.arms)
             if len(rows.layout.arms) < len(layout.arms)
@@ -51,6 +51,13 @@ def attempt(
     own = [*arms.tolist(), *(arms[1:] + len(layout.arms) - 1).tolist()]
     terms = list(fit.terms) if fit.terms is not None else own[: np.size(fit.values) // max(1, len(outcomes))]
     return Part(segment, outcomes, parent, rows, arms, fit, terms)
+
+
+def _near_origin(rows: Sample) -> Sample:
+    """Move the origin of covariates that lie so far from it, in this segment, as to pass for constants."""
+    x, origin = rows.census.x, rows.layout.x_origin
+    far = (x.low < x.high) & (np.abs(x.mean - origin) > 1e3 * (x.high - x.low))
+    return rows.map(lambda batch: batch, x_origin=np.where(far, x.mean, origin)) if far.any() else rows
 
 
 def part_name(layout: Layout, segment: int, outcomes: Array) -> str:

@@ -17,7 +17,7 @@ from ...linear.gram import Columns
 from ..fit import Estimates
 from .arms import Targets
 from .estimates import regression_estimates
-from .moments import Moments, Plan, moments
+from .moments import Moments, Plan, moments, outcome_groups
 from .slopes import average_slopes
 
 MOST_DUMMIES = 30  # A categorical covariate with more levels is absorbed too.
@@ -29,9 +29,8 @@ def absorbed_estimates(given: Sample, spec: Spec, drop_singletons: bool) -> Esti
     require_at_most(len(named), 3, "columns in absorb", "Pass the others as covariates, written C(name).")
     sample, roles = as_numbers(given, named)
     layout = sample.layout
-    groups = sample.outcome_groups() if len(layout.outcomes) > 1 else [np.arange(1)]
     fits, singletons, nested = [], 0, True
-    for group in groups:
+    for group in outcome_groups(sample):
         origin = np.append(layout.x_origin, layout.y_origin[group])
         effects = absorb(sample.complete(group), roles, partial(centred, origin), drop_singletons)
         columns = Columns((), np.zeros(len(layout.x)), np.zeros(len(group)))
@@ -40,7 +39,8 @@ def absorbed_estimates(given: Sample, spec: Spec, drop_singletons: bool) -> Esti
         assert own is not None
         own = without_absorbed(own, effects.squares[: len(layout.x)])
         n_treated = max(1, len(layout.arms) - 1)
-        targets = average_slopes(plan, own, [[columns.constant]] * n_treated, population=False)
+        partners = [np.full((layout.n_segments, 1), columns.constant)] * n_treated
+        targets = average_slopes(plan, own, partners, population=False)
         targets = targets._replace(absorbed=effects.rank - 1, nested=effects.nested)
         if layout.treatment is not None:
             targets = _with_baseline(targets, totals, not spec.differences)
@@ -156,9 +156,11 @@ def _with_baseline(targets: Targets, totals: Array, with_scores: bool) -> Target
     if not with_scores:  # A difference does not depend on it.
         return targets._replace(offset=expected[:, :1])
     vectors = targets.vectors - targets.vectors @ shares[..., None]
+    influence = targets.solver.solve(vectors)
     return targets._replace(
         vectors=vectors,
-        influence=targets.solver.solve(vectors),
+        influence=influence,
+        known=targets.known & targets.solver.estimable(vectors, influence),  # It needs every arm's effect.
         offset=mean[:, None],
         shared=partial(_baseline_scores, expected, weight),
     )

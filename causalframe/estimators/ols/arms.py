@@ -72,9 +72,9 @@ def arm_means(
         )
         forms = centred_forms(each, means, weight, columns.constant)[:, None] * among[:, None, None]
         forms = forms.reshape(n_segments * n_arms, columns.size, -1)
-    return Targets(
-        solver, beta, vectors, influence, known & (counts > 0), forms, sizes, own, gave_up, columns.y_origin
-    )
+    peopled = np.repeat(total[:, columns.constant] > 0, n_arms).reshape(counts.shape)
+    known &= (counts > 0) & peopled
+    return Targets(solver, beta, vectors, influence, known, forms, sizes, own, gave_up, columns.y_origin)
 
 
 def segment_sums(found: Moments, columns: Columns, n_strata: int, pooled: bool) -> Array:

@@ -156,6 +156,12 @@ def level_checks(
                 f"Levels {listed(named, 3)} of {name!r} occur in one arm only, "
                 "so their effect is taken from the others."
             )
+    if interact and targets.own is not None and targets.additive is not None:
+        numbers = slice(columns.constant + 1, None)
+        used = targets.solver.kept[..., columns.constant - columns.n_lead + 1 :].any(axis=1)
+        if (shared := (~targets.own[:, numbers] & used)[~targets.additive].any(axis=0)).any():
+            flat = [name for name, own in zip(layout.x, shared, strict=True) if own]
+            notes.append(f"The arms share one slope for {listed(flat, 3)}, being constant in some arm.")
     if saturated:
         notes.append(
             f"Rows with leverage one get the pooled residual variance: "

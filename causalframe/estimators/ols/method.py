@@ -18,7 +18,8 @@ from ..fit import Estimates, Fit
 from .absorbed import absorbed_estimates
 from .arms import arm_means
 from .estimates import regression_estimates
-from .moments import Moments, Plan, moments
+from .moments import Moments, Plan, moments, outcome_groups
+from .origins import recentred
 from .slopes import average_slopes, with_dose
 
 
@@ -54,7 +55,9 @@ class OLS:
         """Return the values alone, for a bootstrap."""
         found = self.estimate(sample, replace(spec, errors=False))
         if np.isnan(found.values[..., 1:]).all():
-            raise IdentificationError(found.checks[0].message)
+            raise IdentificationError(
+                found.checks[0].message if found.checks else "An arm has too few rows for these covariates."
+            )
         return Fit(found.values[0], terms=None if len(sample.layout.arms) > 1 else found.terms)
 
     def estimate(self, sample: Sample, spec: Spec) -> Estimates:
@@ -64,9 +67,15 @@ class OLS:
         among = self._population(given, spec, dose, pooled)
         if "absorb0" in given.columns:
             return absorbed_estimates(sample, spec, self.singletons == "drop")
-        sample, partners = with_dose(sample, self.interact) if dose else (sample, [])
-        sample = into_cells(sample)
-        plans, found = first_pass(sample, dose, pooled)
+
+        def read(rows: Sample) -> tuple[Sample, Any, list[Plan], list[Moments]]:
+            rows, partners = with_dose(rows, self.interact) if dose else (rows, None)
+            rows = into_cells(rows)
+            return rows, partners, *first_pass(rows, dose, pooled)
+
+        rows, partners, plans, found = read(sample)
+        if (moved := recentred(sample, plans, found)) is not None:
+            rows, partners, plans, found = read(moved)
         population = self.target == "population"
         solved = [
             average_slopes(plan, own, [partners], population)
@@ -74,7 +83,7 @@ class OLS:
             else arm_means(plan, own, self.interact, pooled, among, population)
             for plan, own in zip(plans, found, strict=True)
         ]
-        return regression_estimates(sample, spec, plans, found, solved, self.interact, pooled)
+        return regression_estimates(rows, spec, plans, found, solved, self.interact, pooled)
 
     def _population(self, layout: Layout, spec: Spec, dose: bool, pooled: bool) -> Array:
         """Return the arms whose rows the effect is averaged over."""
@@ -126,7 +135,7 @@ def first_pass(sample: Sample, dose: bool, pooled: bool) -> tuple[list[Plan], li
 
     # The first reading finds out whether outcomes are missing in different rows; usually they are not.
     plans, found = attempt([np.arange(len(layout.outcomes))])
-    if len(groups := sample.outcome_groups()) > 1:
+    if len(groups := outcome_groups(sample)) > 1:
         plans, found = attempt(groups)
     if empty := [
         layout.outcomes[plan.outcomes[0]] for plan, own in zip(plans, found, strict=True) if own is None

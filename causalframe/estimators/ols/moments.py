@@ -10,6 +10,7 @@ import numpy as np
 from ...core.arrays import Array
 from ...core.sums import Largest
 from ...data.batch import Batch
+from ...data.sample import Sample
 from ...linear.gram import Columns, Gram, group_codes, sweep
 
 
@@ -33,6 +34,13 @@ class Moments(NamedTuple):
     def rows(self, columns: Columns) -> Array:
         """Return the number of rows in each group at each level, and last in all."""
         return (self.plain or self.gram).rows()[:, : columns.constant + 1, columns.constant - columns.n_lead]
+
+
+def outcome_groups(sample: Sample) -> list[Array]:
+    """Return the sets of outcomes that are missing together. A bootstrap's sample is one already."""
+    count = len(sample.layout.outcomes)
+    groups = sample.outcome_groups() if count > 1 else []
+    return groups if sum(map(len, groups)) == count else [np.arange(count)]
 
 
 def moments(plans: list[Plan], n_segments: int, n_arms: int, batch: Batch) -> tuple[Moments | None, ...]:
