@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import DataError
-from ..core.spec import outcome_label
+from ..core.spec import Ratio, outcome_label
 from ..data.sample import Sample
 from ..inference.covariance import Covariance
 from ..results.display import number
 from ..results.effects import Effects, Story
-from .comparisons import comparisons, overall
+from .comparisons import comparisons
 from .experiment import sample_ratio
 from .fit import Estimates
 from .graphical.front_door import FrontDoor
+from .overall import overall
 from .report import joined_facts, table_index
-from .scales import outcome_columns
+from .scales import Reporting, outcome_columns
 from .sensitivity import Evidence, HiddenBias
 
 _SPOKEN = 4  # Overall effects that the sentence lists.
@@ -32,26 +33,28 @@ def compare_arms(
     scale: str,
     level: float,
     alternative: str,
+    estimand: str = "ate",
 ) -> Effects:
     """Return each method's arms against the control as one result."""
     layout, first = sample.layout, next(iter(found.values()))
-    native = not first.fits
+    native, asked = not first.fits, Reporting(scale, level, alternative)
     present = (first.counts.sum(axis=(1, 2)) if native else sample.census.counts.sum(axis=1)) > 0
     _require_arms(sample, first.counts.sum(axis=(0, 1)) if native else sample.census.counts.sum(axis=0))
-    tables = [comparisons(layout, estimates, metrics, scale, present) for estimates in found.values()]
+    tables = [comparisons(sample, estimates, metrics, asked, present) for estimates in found.values()]
     averages = {}
     for (name, estimates), table in zip(list(found.items()), tables, strict=True):
         checks = [*table.checks, *estimates.checks]
         if present.sum() > 1:
-            averages[name], simpson = overall(layout, estimates, metrics, scale, level)
+            averages[name], simpson = overall(sample, estimates, metrics, asked, estimand)
             checks += simpson
         found[name] = replace(estimates, checks=checks)
-    facts = joined_facts(
-        sample, found, [] if shares is None else [sample_ratio(sample, shares, first.counts)]
-    )
+    ratio = [] if shares is None else [sample_ratio(sample, shares, first.counts)]
+    owners = [outcome_label(metric) for metric in metrics for _ in range(1 + isinstance(metric, Ratio))]
+    facts = joined_facts(sample, found, ratio, owners)
     if averages:
         facts["facts"]["overall"] = pd.concat(averages, names=["method"])
-        story = story._replace(aside=_overall_words(facts["facts"]["overall"], scale == "relative"))
+        words = _overall_words(facts["facts"]["overall"], scale == "relative", present.sum())
+        story = story._replace(aside=words)
     method = np.repeat(np.arange(len(tables)), [len(table.family) for table in tables])
     keys = {name: np.concatenate([table.keys[name] for table in tables]) for name in tables[0].keys}
     arms = [layout.columns["dose"]] if layout.treatment is None else layout.arms[1:]
@@ -86,13 +89,14 @@ def compare_arms(
     )
 
 
-def _overall_words(table: pd.DataFrame, percent: bool) -> str:
+def _overall_words(table: pd.DataFrame, percent: bool, n_segments: int) -> str:
     if len(table) > _SPOKEN:
         return ' The averages over segments are in .details["overall"].'
     differing = [at for at, level in enumerate(table.index.levels) if len(level) > 1]
     said = []
-    for key, row in table[["estimate", "ci_low", "ci_high"]].iterrows():
+    for key, (*row, used) in table[["estimate", "ci_low", "ci_high", "segments"]].iterrows():
         name = " for " * bool(differing) + ", ".join(str(key[at]) for at in differing)
+        name += f", in the {used:,.0f} of {n_segments:,} that have an interval" * bool(used < n_segments)
         said.append("{} ({} to {})".format(*(number(value, percent) for value in row)) + name)
     return f" Averaged over segments: {'; '.join(said)}."
 

@@ -148,8 +148,9 @@ def ate(
             dose or as_list(absorb) or isinstance(chosen, FrontDoor)
         ):
             found[name] = with_products(rows, found[name])
-    story = _story(sample.layout, methods, metrics, spec, bool(as_list(absorb)))
-    return compare_arms(sample, found, metrics, story, shares, scale, level, alternative)
+    target: str = estimand or getattr(next(iter(methods.values())), "estimand", None) or "ate"
+    story = _story(sample.layout, methods, metrics, scale, target, bool(as_list(absorb)))
+    return compare_arms(sample, found, metrics, story, shares, scale, level, alternative, target)
 
 
 def _methods(method: Any) -> dict[str, Any]:
@@ -221,16 +222,15 @@ def _bare(sample: Sample) -> Sample:
     return sample.map(step, x=[], terms=[], factors={}, x_origin=np.empty(0))
 
 
-def _story(layout: Layout, methods: dict[str, Any], metrics: list[Any], spec: Spec, absorbed: bool) -> Story:
+def _story(
+    layout: Layout, methods: dict[str, Any], metrics: list[Any], scale: str, estimand: str, absorbed: bool
+) -> Story:
     first, adjusted = next(iter(methods.values())), bool(layout.x or layout.factors or absorbed)
     name = layout.columns.get("dose", layout.treatment)
-    estimand = spec.estimand or getattr(first, "estimand", "ate")
     additive = adjusted and all(
         isinstance(one, OLS) and (absorbed or not one.interact) for one in methods.values()
     )
-    kind = {"difference": "effect", "relative": "lift", "ratio": "ratio", "odds_ratio": "odds ratio"}[
-        spec.scale
-    ]
+    kind = {"difference": "effect", "relative": "lift", "ratio": "ratio", "odds_ratio": "odds ratio"}[scale]
     among = {
         "att": " among the treated",
         "atc": " among the controls",

@@ -1,21 +1,31 @@
 """One method's table of arms against the control, with the checks that concern its rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ..core.arrays import Array
-from ..core.checks import Check, check
+from ..core.checks import Check
 from ..core.errors import DataError
-from ..core.spec import outcome_label
+from ..core.spec import listed
 from ..data.batch import Layout
+from ..data.sample import Sample
 from ..inference.covariance import Covariance
-from ..inference.intervals import wald
 from .experiment import dominance, few_clusters
 from .fit import Estimates
-from .scales import ROUNDING, compare, denominator_checks, largest_means, outcome_columns, scale_checks
+from .scales import (
+    ROUNDING,
+    Reporting,
+    compare,
+    denominator_checks,
+    largest_means,
+    outcome_columns,
+    scale_checks,
+    uncertainty,
+)
+from .tails import allowed_shares
 
 
 class Comparisons(NamedTuple):
@@ -27,9 +37,10 @@ class Comparisons(NamedTuple):
 
 
 def comparisons(
-    layout: Layout, found: Estimates, metrics: list[Any], scale: str, present: Array
+    sample: Sample, found: Estimates, metrics: list[Any], asked: Reporting, present: Array
 ) -> Comparisons:
     """Return a row for each metric, treated arm and ``present`` segment."""
+    layout, scale = sample.layout, asked.scale
     dose, n_arms = layout.treatment is None, max(2, len(layout.arms))
     segments = np.flatnonzero(present)
     metric, arm, place = np.indices((len(metrics), n_arms - 1, len(segments))).reshape(3, -1)
@@ -62,16 +73,19 @@ def comparisons(
     if np.isnan(dof).all():
         raise DataError(next(c.message for c in [*checks, *found.checks] if c.status == "fail"))
     variances = covariance.variances()
-    size = np.abs(effects.slopes * largest_means(found.values, effects.places)).sum(axis=1)
-    if (flat := ~np.isnan(dof) & (variances <= (1e-14 * size) ** 2)).any():
-        # Rounding over an error of zero must not pass for an effect.
-        no_effect = float(scale in ("ratio", "odds_ratio"))
-        effects.estimate[flat & (np.abs(effects.estimate - no_effect) <= ROUNDING * size)] = no_effect
-        message = (
-            f"The outcome {name(int(flat.argmax()))} is constant within each arm, so its error is zero and "
-            "its interval says nothing. Check the column."
-        )
-        checks.append(Check("constant_outcome", "warn", float(flat.sum()), message))
+    with np.errstate(invalid="ignore"):
+        size = np.abs(effects.slopes * largest_means(found.values, effects.places)).sum(axis=1)
+    flat = ~np.isnan(dof) & (variances <= (1e-14 * size) ** 2)
+    # Rounding over an error of zero must not pass for an effect, nor a real gap for a certain one.
+    null = flat & (np.abs(effects.estimate - asked.multiplies) <= ROUNDING * size)
+    effects.estimate[null] = asked.multiplies
+    error = columns.get("std_error", np.sqrt(variances))
+    stated = uncertainty(effects, found.covariance, error, dof, asked)
+    for column in "ci_low", "ci_high", "p_value":
+        stated[column][flat & ~null] = np.nan
+    columns = stated | columns
+    if flat.any():
+        checks.append(_flat(flat, (scale == "relative") & (effects.estimate == -1), name))
     usable = np.flatnonzero(~np.isnan(dof) & ~flat)
     if layout.cluster and len(usable):
         checks.append(few_clusters(layout, int(units[usable].min()), found.vcov))
@@ -80,18 +94,31 @@ def comparisons(
         if scale != "difference" or (own[:, 0] != own[:, 1]).any():
             variances = found.covariance.combine(plain.places, plain.slopes).variances()
         share = np.minimum(found.peak[at][usable] / np.maximum(variances[usable], 1e-300), 1.0)
+        places = tuple(index[usable] for index in at)
         checks.append(
             dominance(
                 share,
                 units[usable],
                 lambda row: name(int(usable[row])),
                 "cluster" if layout.cluster else "row",
+                None if dose else partial(allowed_shares, sample, found, places),
             )
         )
     family = np.zeros(len(arm), int) if found.family is None else found.family[at]
     return Comparisons(
         {"outcome": metric, "arm": arm, "segment": segment}, columns, covariance, family, checks
     )
+
+
+def _flat(flat: Array, vanished: Array, name: Callable[[int], str]) -> Check:
+    at = int(flat.argmax())
+    cause = (
+        'is zero throughout the treated arm, so the lift\'s error is zero. Use scale="difference".'
+        if vanished[at]
+        else "is constant within each arm, or fitted exactly, so its error is zero and supports no interval. "
+        "Check the column, or use coarser segments."
+    )
+    return Check("constant_outcome", "warn", float(flat.sum()), f"The outcome {name(at)} {cause}")
 
 
 def _unestimated(
@@ -102,9 +129,12 @@ def _unestimated(
     no_dof: Array,
     name: Callable[[int], str],
 ) -> list[Check]:
-    unit, of = ("cluster", f" of {layout.cluster[0]!r}") if layout.cluster else ("row", "")
+    unit, of = ("cluster", f" of {listed(layout.cluster)}") if layout.cluster else ("row", "")
     tried = found.counts.sum(axis=2)[at[:2]] > 0
+    # Outside OLS, a segment that failed has no rows counted, and its own check says why.
+    explained = any(check.name == "not_estimated" for check in found.checks) and bool(found.fits)
     reasons = [
+        (~tried & (not explained), "the outcome has no usable rows there. Check it for missing values."),
         (
             tried & (units == 0),
             f"an arm of {layout.treatment!r} has no usable rows. "
@@ -130,56 +160,3 @@ def _unestimated(
         if said
         else []
     )
-
-
-def overall(
-    layout: Layout, found: Estimates, metrics: list[Any], scale: str, level: float
-) -> tuple[pd.DataFrame, list[Check]]:
-    """Return the effects averaged over segments at their observed sizes, and look for Simpson's paradox.
-
-    The pooled effect weighs each arm's segments by that arm's own rows, as an analysis without ``by`` does.
-    """
-    n_arms = max(2, len(layout.arms))
-    n_segments, _, n_terms = found.values.shape
-    metric, arm = np.indices((len(metrics), n_arms - 1)).reshape(2, -1)
-    own, control = outcome_columns(metrics)[metric], arm + n_arms if n_terms > n_arms else np.zeros_like(arm)
-    usable = ~np.isnan(found.values[..., 1:n_arms] + found.dof[..., 1:n_arms]).any(axis=2, keepdims=True)
-    places = np.arange(found.values.size).reshape(n_segments, -1).T
-
-    def averaged(weights: Array) -> tuple[Array, Array]:
-        weights = np.broadcast_to(weights * usable, found.values.shape)
-        with np.errstate(all="ignore"):
-            weights = weights / weights.sum(axis=0)
-        means = (np.where(usable, found.values, 0) * weights).sum(axis=0, keepdims=True)
-        effects = compare(means, own, 0 * arm, arm + 1, control, scale)
-        covariance = found.covariance.combine(places, weights.reshape(n_segments, -1).T)
-        return effects.estimate, np.sqrt(covariance.combine(effects.places, effects.slopes).variances())
-
-    estimate, error = averaged(found.sizes[..., None])
-    dof = np.where(usable, found.dof, 0)[:, own[:, 0], arm + 1]
-    dof = dof.max(axis=0) if layout.cluster else dof.sum(axis=0)
-    multiplies = scale in ("ratio", "odds_ratio")
-    low, high, p_value = wald(estimate, error, dof, level, log=multiplies)
-    arms = layout.arms[arm + 1] if layout.treatment is not None else [layout.columns["dose"]] * len(arm)
-    index = pd.MultiIndex.from_arrays(
-        [[outcome_label(metrics[at]) for at in metric], arms], names=["outcome", "arm"]
-    )
-    table = pd.DataFrame(
-        {"estimate": estimate, "std_error": error, "ci_low": low, "ci_high": high, "p_value": p_value}, index
-    )
-    if layout.treatment is None or n_terms > n_arms:
-        return table, []
-    pooled, _ = averaged(found.counts * (found.sizes / np.maximum(found.counts.sum(axis=2), 1))[..., None])
-    flipped = ((pooled - multiplies) * (estimate - multiplies) < 0) & (p_value < 0.01 / len(arm))
-    at = int(flipped.argmax())
-    return table, [
-        check(
-            "simpsons_paradox",
-            flipped.sum(),
-            not flipped.any(),
-            "Pooling the segments does not reverse any effect.",
-            f"Simpson's paradox: pooled, arm {str(arms[at])!r} changes {str(metrics[metric[at]])!r} by "
-            f"{pooled[at]:.4g}, but within segments by {estimate[at]:.4g} on average, because the arms' "
-            "shares differ between segments. Rely on the segments.",
-        )
-    ]

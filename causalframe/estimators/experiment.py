@@ -1,6 +1,6 @@
 """The checks of an experiment that need no model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -32,7 +32,13 @@ def sample_ratio(sample: Sample, shares: Any, counts: Array) -> Check:
     mixed = ""
     if layout.clusters is None:  # Rows that lack an outcome were assigned all the same.
         dropped = sample.losses.dropped
-        sizes = counts.sum(axis=0)[0] + (0 if dropped is None else dropped[0, 1:])
+        lost = np.zeros(len(arms) + 1, int) if dropped is None else dropped[0]
+        sizes = counts.sum(axis=0)[0]
+        if (
+            sizes.sum() + lost.sum() + sample.losses.zero_weight < sample.losses.read
+        ):  # The fit left some out.
+            sizes = sample.complete(np.zeros(1, int)).census.counts.sum(axis=0)
+        sizes = sizes + lost[1:]
     else:
         member = sample.reduce(lambda batch: _seen(layout, batch))
         sizes = member.sum(axis=1)
@@ -70,9 +76,8 @@ def _seen(layout: Layout, batch: Batch) -> Array:
 def few_clusters(layout: Layout, fewest: int, vcov: str) -> Check:
     """Report the clusters in the smallest arm, and warn if the errors do not allow for so few."""
     where = " in every segment" * bool(layout.by)
-    said = f"Each arm has at least {fewest:,} clusters of {layout.cluster[0]!r}{where}."
-    if layout.treatment is None:
-        said = f"There are at least {fewest:,} clusters of {layout.cluster[0]!r}{where}."
+    whose = "There are" if layout.treatment is None else "Each arm has"
+    said = f"{whose} at least {fewest:,} clusters of {' and of '.join(map(repr, layout.cluster))}{where}."
     if fewest >= FEW_CLUSTERS:
         return Check("few_clusters", "pass", fewest, said)
     allowed = f"{said} The intervals allow for so few."
@@ -85,13 +90,20 @@ def few_clusters(layout: Layout, fewest: int, vcov: str) -> Check:
     )
 
 
-def dominance(share: Array, units: Array, names: Any, unit: str) -> Check:
-    """Warn if one row or cluster carries more of an effect's variance than chance or plain skew explains."""
+def dominance(
+    share: Array, units: Array, names: Any, unit: str, allowed: Callable[[Array], Array] | None = None
+) -> Check:
+    """Warn if one row or cluster carries more of an effect's variance than chance or plain skew explains.
+
+    ``allowed(effects)`` gives the shares that a long tail excuses. It is asked only about suspects.
+    """
     from scipy import special
 
     units = np.maximum(units, 2)
     by_chance = special.betaincinv(0.5, (units - 1) / 2, 1 - 0.002 / (len(share) * units))
     odd = share > np.maximum(by_chance, 1 - 0.7 / len(share) ** 0.25)
+    if allowed is not None and odd.any():
+        odd[odd] = share[odd] > allowed(np.flatnonzero(odd))
     at = int((share + odd).argmax())
     return check(
         "dominant_unit",

@@ -1,6 +1,6 @@
 """Checks of the input that hold for every verb."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from ..core.arrays import Array
 from ..core.checks import Check, check
 from ..core.spec import Name, listed
 from ..data.columns import look_alikes
+from ..data.compressed import CompressedSource
 from ..data.sample import Sample
 from ..inference.intervals import t_tail
 
@@ -17,13 +18,16 @@ MANY_ROWS = 0.1  # Losing more than this share of the rows is worth a warning.
 _GLANCE = 60
 
 
-def input_details(sample: Sample, counts: Array) -> dict[str, Any]:
-    """Return the rows used and dropped, and the control. ``counts`` is (segments, outcomes, arms)."""
+def input_details(sample: Sample, counts: Array, owners: Sequence[Name] = ()) -> dict[str, Any]:
+    """Return the rows used and dropped, and the control. ``counts`` is (segments, outcomes, arms).
+
+    ``owners`` names the metric of each outcome column, where some are the sides of a ratio.
+    """
     layout, losses = sample.layout, sample.losses
     lost = np.zeros(counts.shape[1], int) if losses.dropped is None else losses.dropped.sum(axis=1)
     details: dict[str, Any] = {
         "rows": losses.read,
-        "rows_dropped": dict(zip(layout.outcomes or ["all"], lost.tolist(), strict=False)),
+        "rows_dropped": dict(zip(owners or layout.outcomes or ["all"], lost.tolist(), strict=False)),
         "missing_values": dict(losses.missing),
         "covariates": list(dict.fromkeys([*layout.terms, *layout.factors])),
     }
@@ -38,10 +42,10 @@ def input_details(sample: Sample, counts: Array) -> dict[str, Any]:
     return details
 
 
-def input_checks(sample: Sample, counts: Array) -> list[Check]:
+def input_checks(sample: Sample, counts: Array, owners: Sequence[Name] = ()) -> list[Check]:
     """Report dropped rows, labels that look alike, and ids that repeat although no cluster is named."""
     layout = sample.layout
-    found = _missing_rows(sample, counts)
+    found = _missing_rows(sample, counts, owners or layout.outcomes)
     labelled = {**layout.factors, **{layout.columns[role]: labels for role, labels in layout.labels.items()}}
     if layout.segments is not None:
         labelled |= dict(zip(layout.by, layout.segments.levels, strict=True))
@@ -62,12 +66,12 @@ def input_checks(sample: Sample, counts: Array) -> list[Check]:
     return found
 
 
-def _missing_rows(sample: Sample, counts: Array) -> list[Check]:
+def _missing_rows(sample: Sample, counts: Array, owners: Sequence[Name]) -> list[Check]:
     layout, losses = sample.layout, sample.losses
     if losses.dropped is None or not losses.dropped.any():
         return []
     lost, total = losses.dropped.sum(axis=1), losses.read - losses.zero_weight
-    each = dict(zip(layout.outcomes, lost, strict=False))
+    each = dict(zip(owners, lost, strict=False))
     said = f"{lost.max():,} of {total:,} rows ({lost.max() / total:.1%})"
     if len(set(lost)) > 1:
         said = ", ".join(f"{count:,} rows for {name!r}" for name, count in list(each.items())[:6] if count)
@@ -97,8 +101,17 @@ def repeated_units(sample: Sample, assigned: Any, causes: Iterable[Name] = ()) -
     """Look in each column's peeked rows for values that repeat and always share what is ``assigned``."""
     source, layout = sample.source, sample.layout
     used = {layout.treatment, layout.weights, *layout.outcomes, *layout.columns.values(), *causes}
-    if source.summary:  # Stand-in rows repeat by construction.
-        return []
+    if isinstance(source, CompressedSource):  # Stand-in rows repeat by construction.
+        return [
+            Check(
+                "repeated_units",
+                "warn",
+                1.0,
+                f"This summary was made with clusters of {name!r}, and errors that ignore them may be too "
+                f"small: pass cluster={name!r}.",
+            )
+            for name in source.compressed.kept.cluster[:1]
+        ]
     for name in source.id_columns():
         if name not in used:
             # A glance rules out most columns: amounts, and categories that both arms have.

@@ -59,9 +59,12 @@ def _plot_part(
 
 
 def joined_facts(
-    sample: Sample, by_method: Mapping[str, Estimates], kept: Sequence[Any] = ()
+    sample: Sample, by_method: Mapping[str, Estimates], kept: Sequence[Any] = (), owners: Sequence[Any] = ()
 ) -> dict[str, Any]:
-    """Return the checks, details, plots and extras of one method, or of several side by side."""
+    """Return the checks, details, plots and extras of one method, or of several side by side.
+
+    ``owners`` are as in ``input_details``.
+    """
     several, first = len(by_method) > 1, next(iter(by_method.values()))
     checks = worst_checks(
         (name * several, check) for name, found in by_method.items() for check in found.checks
@@ -69,8 +72,9 @@ def joined_facts(
     details = {name: {"vcov": found.vcov, **found.details} for name, found in by_method.items()}
     ordered = list(by_method.values())
     return {
-        "findings": (*input_checks(sample, first.counts), *kept, *checks),
-        "facts": input_details(sample, first.counts) | (details if several else next(iter(details.values()))),
+        "findings": (*input_checks(sample, first.counts, owners), *kept, *checks),
+        "facts": input_details(sample, first.counts, owners)
+        | (details if several else next(iter(details.values()))),
         "plots": {kind: plot for found in ordered for kind, plot in found.plots.items()},
         "extras": {} if several else dict(first.extras),
     }

@@ -8,9 +8,24 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.checks import Check
 from ..core.spec import Ratio
+from ..inference.covariance import Covariance
+from ..inference.intervals import fieller, wald
 
 SCALES = ("difference", "relative", "ratio", "odds_ratio")
 ROUNDING = 1e-11  # Means come from centred sums, so a zero arrives as about this share of the largest one.
+
+
+class Reporting(NamedTuple):
+    """How effects are to be stated."""
+
+    scale: str
+    level: float
+    alternative: str
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether no effect is one rather than zero."""
+        return self.scale in ("ratio", "odds_ratio")
 
 
 class Compared(NamedTuple):
@@ -67,6 +82,27 @@ def compare(
         inner = np.stack([1 / below, -sides / below * divided], axis=2)
         slopes = (inner * np.broadcast_to(by_side, sides.shape)[..., None]).reshape(-1, 4)
     return Compared(estimate, zero, places, slopes, inner[:, 1])
+
+
+def uncertainty(
+    found: Compared, means: Covariance, error: Array, dof: Array, asked: Reporting
+) -> dict[str, Array]:
+    """Return the table's errors, intervals and p-values, given the covariance of the ``means``.
+
+    A lift's error shrinks as the lift falls, so a symmetric interval would find losses that are not there.
+    """
+    error = np.where(np.isnan(dof + found.estimate), np.nan, error)
+    if asked.scale == "relative":
+        with np.errstate(all="ignore"):
+            control = np.c_[np.zeros((len(error), 2)), found.control_slopes / found.control[:, None]]
+            slopes = control, control + found.slopes
+        below, both = (means.combine(found.places, own).variances() for own in slopes)
+        most = error * np.sqrt(below)
+        moments = error**2, np.clip((both - error**2 - below) / 2, -most, most), below
+        ends = fieller(found.estimate, moments, dof, asked.level, asked.alternative)
+    else:
+        ends = wald(found.estimate, error, dof, asked.level, asked.alternative, asked.multiplies)
+    return dict(zip(("std_error", "ci_low", "ci_high", "p_value"), (error, *ends), strict=True))
 
 
 def denominator_checks(

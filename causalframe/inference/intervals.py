@@ -44,10 +44,41 @@ def wald(
             low, high, p_value = wald(np.log(estimate), std_error / estimate, dof, level, alternative)
             return np.exp(low), np.exp(high), p_value
         statistic = np.where((estimate == 0) & (std_error == 0), 0.0, estimate / std_error)
-    margin = std_error * t_quantile(dof, (1 + level) / 2 if alternative == "two-sided" else level)
-    endless = np.where(np.isnan(estimate + margin), np.nan, np.inf)
+    margin = std_error * _critical(dof, level, alternative)
+    return _sided(estimate - margin, estimate + margin, statistic, dof, alternative)
+
+
+def fieller(
+    estimate: Array, moments: tuple[Array, Array, Array], dof: Array, level: float, alternative: str
+) -> tuple[Array, Array, Array]:
+    """Return the same for a quotient: the values q at which numerator - q * denominator could be zero.
+
+    ``moments`` are the quotient's variance by the delta method, its covariance with the denominator's
+    relative error, and the variance of that. Where the denominator could be zero, an end is infinite.
+    """
+    (own, shared, below), critical = moments, _critical(dof, level, alternative)
+    with np.errstate(all="ignore"):
+        root = np.sqrt(own - critical**2 * (own * below - shared**2))
+        known = np.where(np.isnan(estimate + critical), np.nan, 1.0)
+        down, up = (
+            known * np.where(room > 0, critical * own / room, np.where(own > 0, np.inf, 0.0))
+            for room in (root - critical * shared, root + critical * shared)
+        )
+        error = np.sqrt(np.maximum(own + 2 * estimate * shared + estimate**2 * below, 0))
+        statistic = np.where(estimate == 0, 0.0, estimate / error)
+    return _sided(estimate - down, estimate + up, statistic, dof, alternative)
+
+
+def _critical(dof: Array, level: float, alternative: str) -> Array:
+    return t_quantile(dof, (1 + level) / 2 if alternative == "two-sided" else level)
+
+
+def _sided(
+    low: Array, high: Array, statistic: Array, dof: Array, alternative: str
+) -> tuple[Array, Array, Array]:
+    endless = np.where(np.isnan(low), np.nan, np.inf)
     if alternative == "greater":
-        return estimate - margin, endless, t_tail(dof, statistic)
+        return low, endless, t_tail(dof, statistic)
     if alternative == "less":
-        return -endless, estimate + margin, t_tail(dof, -statistic)
-    return estimate - margin, estimate + margin, 2 * t_tail(dof, np.abs(statistic))
+        return -endless, high, t_tail(dof, -statistic)
+    return low, high, 2 * t_tail(dof, np.abs(statistic))
