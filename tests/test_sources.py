@@ -1,6 +1,7 @@
 """Every verb on every source of rows gives the pandas answer, and a faulty source gives no answer."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -426,3 +427,11 @@ def test_rows_keep_the_index_that_pandas_stored(frame, index, source, tmp_path, 
     found, expected = rows.match(**options).frame, frame.causal.match(**options).frame
     assert found.index.tolist() == expected.index.tolist()
     assert found.columns.tolist() == expected.columns.tolist()
+
+
+def test_a_worker_can_send_on_what_its_tasks_are_changing():
+    parcel = pytest.importorskip("causalframe.data.partitions")._Parcel
+    work = pickle.loads(pickle.dumps(parcel({"rows": 3})))
+    summary = work.reply(work.open())
+    work.open()["cache"] = threading.Lock()  # Which cannot be pickled.
+    assert [pickle.loads(pickle.dumps(sent)).open() for sent in (work, summary)] == [{"rows": 3}] * 2

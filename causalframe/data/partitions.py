@@ -1,9 +1,11 @@
 """A Dask frame as a source: each partition is reduced where it lies, and the sums are merged in a tree."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, reduce
 from typing import Any, TypeVar
 
+import cloudpickle
 import dask
 import numpy as np
 import pandas as pd
@@ -51,7 +53,7 @@ class DaskSource(Source):
             tasks = [
                 dask.delayed(_merged)(*tasks[first : first + _FAN]) for first in range(0, len(tasks), _FAN)
             ]
-        return tasks[0].compute()
+        return tasks[0].compute().open()
 
     def peek(self, name: Name, most: int | None = None) -> Raw:
         self._peek(self.names if len(self.names) <= _NARROW else [name])
@@ -81,7 +83,7 @@ class DaskSource(Source):
     def _tasks(
         self, task: Callable[..., Any], names: Sequence[Name], work: Callable[[Chunk], M]
     ) -> list[Any]:
-        shared = dask.delayed(_Work(work), traverse=False)
+        shared = dask.delayed(_Parcel(work), traverse=False)
         return [
             dask.delayed(task)(shared, part, at, *self.starts[at : at + 2])
             for at, part in enumerate(_partitions(self.data[list(names)]))
@@ -100,11 +102,28 @@ def _all_categories(columns: list[pd.Series]) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(list(labels), columns[0].cat.ordered)
 
 
-class _Work:
-    """A reducer as a value that Dask sends to each worker once, rather than as a task."""
+class _Parcel:
+    """A reducer or a summary as one value. Once it has left the client, it stays pickled.
 
-    def __init__(self, run: Callable[[Chunk], Any]) -> None:
-        self.run = run
+    A worker sends values to its peers while its tasks run. Were it to pickle an object whose caches a task
+    is filling, that could fail, and Dask would then wait for ever.
+    """
+
+    def __init__(self, value: Any, pickled: bytes | None = None) -> None:
+        self._value, self._pickled, self._own = value, pickled, threading.local()
+
+    def __reduce__(self) -> Any:
+        return _Parcel, (None, self._pickled or cloudpickle.dumps(self._value))
+
+    def open(self) -> Any:
+        """Return the value: on a worker, this thread's own copy."""
+        if not hasattr(self._own, "value"):
+            self._own.value = self._value if self._pickled is None else cloudpickle.loads(self._pickled)
+        return self._own.value
+
+    def reply(self, value: Any) -> "_Parcel":
+        """Return a parcel that is pickled if this one is."""
+        return _Parcel(value) if self._pickled is None else _Parcel(None, cloudpickle.dumps(value))
 
 
 def _chunks(part: pd.DataFrame, number: int, start: int, stop: int) -> Iterator[Chunk]:
@@ -119,13 +138,13 @@ def _chunks(part: pd.DataFrame, number: int, start: int, stop: int) -> Iterator[
         yield Chunk(rows, {name: values[first : first + size] for name, values in columns.items()})
 
 
-def _each(work: _Work, *partition: Any) -> list[Any]:
-    return list(map(work.run, _chunks(*partition)))
+def _each(work: _Parcel, *partition: Any) -> list[Any]:
+    return list(map(work.open(), _chunks(*partition)))
 
 
-def _folded(work: _Work, *partition: Any) -> Any:
-    return reduce(merge, map(work.run, _chunks(*partition)))
+def _folded(work: _Parcel, *partition: Any) -> _Parcel:
+    return work.reply(reduce(merge, map(work.open(), _chunks(*partition))))
 
 
-def _merged(*summaries: Any) -> Any:
-    return reduce(merge, summaries)
+def _merged(*summaries: _Parcel) -> _Parcel:
+    return summaries[0].reply(reduce(merge, map(_Parcel.open, summaries)))
