@@ -15,6 +15,7 @@ from ..data.sample import Sample
 from ..inference.covariance import Covariance
 from .experiment import dominance, few_clusters
 from .fit import Estimates
+from .rare import with_unseen_variance
 from .scales import (
     ROUNDING,
     Reporting,
@@ -42,6 +43,7 @@ def comparisons(
     """Return a row for each metric, treated arm and ``present`` segment."""
     layout, scale = sample.layout, asked.scale
     dose, n_arms = layout.treatment is None, max(2, len(layout.arms))
+    found, checks = with_unseen_variance(found, n_arms)
     segments = np.flatnonzero(present)
     metric, arm, place = np.indices((len(metrics), n_arms - 1, len(segments))).reshape(3, -1)
     segment, own = segments[place], outcome_columns(metrics)[metric]
@@ -62,7 +64,6 @@ def comparisons(
         parts += [layout.segment_name(segment[row])] if layout.by else []
         return f"{str(metrics[metric[row]])!r}" + (f" ({', '.join(parts)})" if parts else "")
 
-    checks: list[Check] = []
     means_known: Any = ~np.isnan(found.values.ravel()[effects.places]).any(axis=1)
     if scale != "difference" or np.isnan(effects.estimate[means_known]).any():
         error = np.sqrt(found.covariance.combine(effects.places[:, 2:], effects.control_slopes).variances())

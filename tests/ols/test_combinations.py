@@ -245,3 +245,14 @@ def test_a_long_tail_is_no_dominant_unit_unless_the_arms_are_uneven(cluster):
     assert np.mean([warns(seed) for seed in range(60)]) <= 0.1
     assert np.mean([warns(seed, every=10) for seed in range(20)]) >= 0.5
     assert all(warns(seed, whale=10) for seed in range(10))
+
+
+@pytest.mark.parametrize("small", [0, 1])
+@pytest.mark.parametrize("options", [{}, {"cluster": "u"}, {"method": "ipw"}, {"covariates": "x"}], ids=str)
+def test_a_small_arm_without_events_gets_the_score_tests_error(options, small):
+    row = np.arange(1_000)
+    frame = pd.DataFrame({"u": row, "x": np.sin(row), "t": (row < 100) == small, "y": row >= 991})
+    pooled = np.sqrt(0.009 * 0.991 * (1 / 100 + 1 / 900))
+    assert ate(frame, **options).std_error == pytest.approx(pooled, rel=0.01)
+    uptake = frame.assign(y=row >= 550)  # Too common to be absent by chance.
+    assert ate(uptake, **options).std_error == pytest.approx(0.5 / 30, rel=0.01)

@@ -9,7 +9,7 @@ from ...core.arrays import Array
 from ...core.spec import Name
 from ...data.batch import Layout
 from ...linear.gram import Columns, Gram
-from ...linear.solve import whitener
+from ...linear.solve import TOLERANCE, whitener
 from .moments import Moments, Plan
 
 
@@ -55,6 +55,13 @@ class Products(NamedTuple):
     @property
     def covariates(self) -> list[Name]:
         return [name for name in dict.fromkeys([*self.terms, *self.factors]) if name != self.treatment]
+
+    def constant(self) -> Array:
+        """Return whether each outcome has one value, or none, in each group: (groups, outcomes)."""
+        narrow, one = self.gram.narrow, self.columns.constant - self.columns.n_lead
+        outcomes = slice(-len(self.outcomes), None)
+        squares, sums = narrow.diagonal(axis1=1, axis2=2)[:, outcomes], narrow[:, one, outcomes]
+        return squares - sums**2 / np.maximum(narrow[:, one, one, None], 1e-300) <= TOLERANCE * squares
 
     def spread(self, segment: int, outcome: int) -> tuple[float, bool]:
         """Return an outcome's standard deviation, and whether it is 0 or 1."""
