@@ -97,7 +97,7 @@ def instants(labels: pd.Index, declared: pd.Index | None) -> pd.Index:
     try:
         return values.astype(float)
     except (TypeError, ValueError):
-        texts = values.astype(str)
+        texts = values.astype(str).astype(object)  # Arrow's regular expressions cannot look behind.
     try:
         if texts.str.fullmatch(r"\d{4}-?Q[1-4]").all():
             return pd.PeriodIndex(texts, freq="Q").to_timestamp()
