@@ -208,7 +208,8 @@ def _estimate(method: Any, sample: Sample, spec: Spec, vcov: Any) -> Estimates:
         return with_part_plots(sample.layout, run(sample, partial(method.fit, spec=spec)))
     if isinstance(method, OLS) and method.slopes == "shared":
         raise DataError('The bootstrap refits each segment separately. Leave out vcov, or slopes="shared".')
-    spec = replace(spec, vcov="CR1" if sample.layout.cluster else "HC0")  # The cheapest: it is not used.
+    cheapest = "CR1" if sample.layout.cluster else "HC0"  # The regression computes one, which is not used.
+    spec = replace(spec, vcov=cheapest if isinstance(method, OLS | FrontDoor) else "bootstrap")
     fit, refit = partial(method.fit, spec=spec), partial(method.fit, spec=replace(spec, errors=False))
     if isinstance(vcov, LittleBootstraps) and holds:
         fit = partial(in_pieces, fit, spec.seed)

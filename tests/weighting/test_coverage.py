@@ -85,9 +85,13 @@ def test_poor_overlap_adds_the_distance_from_aipw(options):
     )
 
 
-def test_a_bootstrap_does_not_claim_to_include_the_imbalance():
-    def checks(**options):
-        return confounded(np.random.default_rng(0), "ipw", strength=3, **options)[0].checks.index
+@pytest.mark.parametrize("clusters", [0, 500])
+def test_a_bootstrap_includes_the_imbalance_too(clusters):
+    def result(method, **options):
+        return confounded(np.random.default_rng(0), method, strength=3, clusters=clusters, **options)[0]
 
-    assert "leftover_imbalance" in checks()
-    assert "leftover_imbalance" not in checks(vcov=cf.Bootstrap(10))
+    resampled = result("ipw", vcov=cf.Bootstrap(20))
+    clipped = result(cf.IPW(cf.Propensity(clip=1e-12)), vcov=cf.Bootstrap(20))  # Which adds nothing.
+    gap = resampled.estimate - result("aipw").estimate
+    assert resampled.checks.loc["leftover_imbalance", "value"] == pytest.approx(abs(gap))
+    assert resampled.std_error == pytest.approx(np.hypot(clipped.std_error, gap), rel=1e-4)
