@@ -284,3 +284,13 @@ def test_a_category_that_one_arm_lacks_is_left_unmatched(method):
     result = frame.causal.ate(**ROLES, outcome="spend", method=method)
     assert abs(result.estimate - 1) < 3 * result.std_error
     assert "region[only]" in result.checks.loc["unmatched", "message"]
+
+
+def test_the_names_of_levels_that_no_match_has_do_not_move_the_error():
+    frame = shop(n=120)
+    frame.loc[frame.index[frame["member"]][:2], "region"] = "d"
+    options = {**ROLES, "outcome": "spend", "method": "matching"}
+    renamed = frame.assign(region=frame["region"].map(dict(zip("abcd", "zyxw", strict=True))))
+    assert renamed.causal.ate(**options).std_error == pytest.approx(
+        frame.causal.ate(**options).std_error, 1e-6
+    )

@@ -62,7 +62,9 @@ class Donors:
         units = len(used if cluster is None else np.unique(cluster[used]))
         covariates = self.adjust or matched.options.distance != "propensity"
         root = self._root(units >= _FEWEST_FOR_CURVE + self._design.size * covariates, covariates)
-        coef = self._sums[1] @ root.T @ root
+        coef, counts = self._sums[1] @ root.T @ root, self._sums[0][0]
+        for factor in self._design.factors:  # A level that no match has is given the average level's effect.
+            coef[:, factor] += np.outer(coef[:, factor] @ counts[factor] / counts[0], counts[factor] == 0)
         found = self._predict(used, np.vstack([coef, self._tilt]), root)
         residual, weight, leverage = matched.y[:, used] - found[:-2], uses * (1 + found[-2]), uses * found[-1]
         imputed = self._predict(served, coef)
