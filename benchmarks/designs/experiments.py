@@ -23,6 +23,14 @@ def rare_outcome(rng, n=4_000):
     return frame.causal.ate(treatment="arm", outcome="y"), 0.005
 
 
+def revenue(rng, n=2_000, treated=0.5):
+    """An A/A test in which one user in twenty buys."""
+    y = (rng.random(n) < 0.05) * rng.lognormal(size=n)
+    return pd.DataFrame({"arm": rng.random(n) < treated, "y": y}).causal.ate(
+        treatment="arm", outcome="y"
+    ), 0.0
+
+
 def clustered(rng, clusters=12):
     cluster = np.repeat(np.arange(clusters), rng.integers(10, 80, clusters))
     arm, x = rng.permutation(np.arange(clusters) % 2)[cluster], rng.normal(size=len(cluster))
@@ -93,6 +101,9 @@ DESIGNS = [
     Design("ols", "30 rows", partial(two_arms, n=30)),
     Design("ols", "heavy tails", partial(two_arms, noise="heavy")),
     Design("ols", "rare outcome", rare_outcome),
+    Design("ols", "revenue from 5% of 2,000 users", revenue),
+    Design("ols", "the same, with a 10% holdout", partial(revenue, treated=0.9)),
+    Design("ols", "the same holdout, 20,000 users", partial(revenue, n=20_000, treated=0.9)),
     Design("ols", "12 uneven clusters", clustered),
     Design("ols", "500 levels, most of them rare", rare_levels),
     Design("ols", "dose with a varying slope", dose),

@@ -72,6 +72,7 @@ def compare_arms(
             layout.columns.get("dose", layout.treatment),
         )
         facts["extras"]["sensitivity"] = HiddenBias(evidence, places, treatment, bool(layout.cluster))
+    quotients = [table.quotient for table in tables if table.quotient is not None]
     return Effects(
         index=table_index(layout, levels, keys["segment"]),
         columns={
@@ -80,6 +81,7 @@ def compare_arms(
         },
         covariance=Covariance.stack([table.covariance for table in tables]),
         family=method + len(tables) * np.concatenate([table.family for table in tables]),
+        quotient=np.hstack(quotients) if quotients else None,
         story=story,
         scale=scale,
         level=level,

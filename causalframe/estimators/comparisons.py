@@ -15,7 +15,7 @@ from ..data.sample import Sample
 from ..inference.covariance import Covariance
 from .experiment import dominance, few_clusters
 from .fit import Estimates
-from .rare import with_unseen_variance
+from .rare import thin_tails, with_unseen_variance
 from .scales import (
     ROUNDING,
     Reporting,
@@ -35,6 +35,7 @@ class Comparisons(NamedTuple):
     covariance: Covariance
     family: Array
     checks: list[Check]
+    quotient: Array | None
 
 
 def comparisons(
@@ -81,13 +82,15 @@ def comparisons(
     null = flat & (np.abs(effects.estimate - asked.multiplies) <= ROUNDING * size)
     effects.estimate[null] = asked.multiplies
     error = columns.get("std_error", np.sqrt(variances))
-    stated = uncertainty(effects, found.covariance, error, dof, asked)
+    stated, quotient = uncertainty(effects, found.covariance, error, dof, asked)
     for column in "ci_low", "ci_high", "p_value":
         stated[column][flat & ~null] = np.nan
     columns = stated | columns
     if flat.any():
         checks.append(_flat(flat, (scale == "relative") & (effects.estimate == -1), name))
     usable = np.flatnonzero(~np.isnan(dof) & ~flat)
+    if not dose:
+        checks += thin_tails(sample, found, tuple(index[usable] for index in at), lambda r: name(usable[r]))
     if layout.cluster and len(usable):
         checks.append(few_clusters(layout, int(units[usable].min()), found.vcov))
     if found.peak is not None and len(usable):
@@ -107,7 +110,7 @@ def comparisons(
         )
     family = np.zeros(len(arm), int) if found.family is None else found.family[at]
     return Comparisons(
-        {"outcome": metric, "arm": arm, "segment": segment}, columns, covariance, family, checks
+        {"outcome": metric, "arm": arm, "segment": segment}, columns, covariance, family, checks, quotient
     )
 
 

@@ -52,7 +52,7 @@ def overall(
         family = np.where(usable, found.family[:, own[:, 0], arm + 1], np.nan)
         dof = np.where(np.fmin.reduce(family) == np.fmax.reduce(family), dof, np.nan)
     error = np.sqrt(means.combine(effects.places, effects.slopes).variances())
-    columns = {"estimate": effects.estimate, **uncertainty(effects, means, error, dof, asked)}
+    columns = {"estimate": effects.estimate, **uncertainty(effects, means, error, dof, asked)[0]}
     arms = layout.arms[arm + 1] if layout.treatment is not None else [layout.columns["dose"]] * len(arm)
     labels = [outcome_label(metrics[index]) for index in metric]
     index = pd.MultiIndex.from_arrays([labels, arms], names=["outcome", "arm"])

@@ -86,23 +86,23 @@ def compare(
 
 def uncertainty(
     found: Compared, means: Covariance, error: Array, dof: Array, asked: Reporting
-) -> dict[str, Array]:
-    """Return the table's errors, intervals and p-values, given the covariance of the ``means``.
+) -> tuple[dict[str, Array], Array | None]:
+    """Return the table's errors, intervals and p-values, and for lifts the moments behind them.
 
     A lift's error shrinks as the lift falls, so a symmetric interval would find losses that are not there.
     """
-    error = np.where(np.isnan(dof + found.estimate), np.nan, error)
+    error, moments = np.where(np.isnan(dof + found.estimate), np.nan, error), None
     if asked.scale == "relative":
         with np.errstate(all="ignore"):
             control = np.c_[np.zeros((len(error), 2)), found.control_slopes / found.control[:, None]]
             slopes = control, control + found.slopes
         below, both = (means.combine(found.places, own).variances() for own in slopes)
         most = error * np.sqrt(below)
-        moments = error**2, np.clip((both - error**2 - below) / 2, -most, most), below
+        moments = np.array([error**2, np.clip((both - error**2 - below) / 2, -most, most), below])
         ends = fieller(found.estimate, moments, dof, asked.level, asked.alternative)
     else:
         ends = wald(found.estimate, error, dof, asked.level, asked.alternative, asked.multiplies)
-    return dict(zip(("std_error", "ci_low", "ci_high", "p_value"), (error, *ends), strict=True))
+    return dict(zip(("std_error", "ci_low", "ci_high", "p_value"), (error, *ends), strict=True)), moments
 
 
 def denominator_checks(

@@ -49,7 +49,7 @@ def wald(
 
 
 def fieller(
-    estimate: Array, moments: tuple[Array, Array, Array], dof: Array, level: float, alternative: str
+    estimate: Array, moments: Array, dof: Array, level: float, alternative: str
 ) -> tuple[Array, Array, Array]:
     """Return the same for a quotient: the values q at which numerator - q * denominator could be zero.
 

@@ -70,6 +70,7 @@ class Effects(display.Checked):
     alternative: str = "two-sided"
     scale: str = "difference"
     centre: Array | None = None  # What intervals and joint tests are centred on, if not the estimate.
+    quotient: Array | None = None  # For lifts, the moments that Fieller's interval needs at any level.
     family: Array | None = None  # Rows of different families have an unknown covariance.
     findings: tuple[Check, ...] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
@@ -164,7 +165,8 @@ class Effects(display.Checked):
     def with_columns(self, story: Story, **columns: Array) -> "Effects":
         """Return the same rows with some columns replaced, as plain effects."""
         kept = self.derived(self.index, {**self.columns, **columns}, self.covariance, story=story)
-        return replace(kept, centre=self.centre, family=self.family, extras=self.extras, call=self.call)
+        same = "centre", "quotient", "family", "extras", "call"
+        return replace(kept, **{name: getattr(self, name) for name in same})
 
     @cached_property
     def _values(self) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from ..core.arrays import Array
 from ..core.errors import DataError
 from ..core.limits import require_memory
 from ..core.spec import as_list, choose, listed
-from ..inference.intervals import wald
+from ..inference.intervals import fieller, wald
 from ..inference.joint import joint_test, simultaneous
 
 if TYPE_CHECKING:
@@ -112,14 +112,11 @@ def adjust(result: "Effects", method: str) -> "Effects":
             level, columns["p_value"][at] = simultaneous(
                 result.covariance.take(at), raw[at], result.level, two_sided
             )
-            low, high, _ = wald(
-                _centre(result)[at],
-                error[at],
-                result.columns["dof"][at],
-                level,
-                result.alternative,
-                result.multiplies,
-            )
+            centre, asked = _centre(result)[at], (result.columns["dof"][at], level, result.alternative)
+            if result.quotient is None:
+                low, high, _ = wald(centre, error[at], *asked, result.multiplies)
+            else:
+                low, high, _ = fieller(centre, result.quotient[:, at], *asked)
             columns["ci_low"][at] = np.fmin(low, columns["ci_low"][at])
             columns["ci_high"][at] = np.fmax(high, columns["ci_high"][at])
         else:

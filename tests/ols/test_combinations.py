@@ -256,3 +256,34 @@ def test_a_small_arm_without_events_gets_the_score_tests_error(options, small):
     assert ate(frame, **options).std_error == pytest.approx(pooled, rel=0.01)
     uptake = frame.assign(y=row >= 550)  # Too common to be absent by chance.
     assert ate(uptake, **options).std_error == pytest.approx(0.5 / 30, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rows", "treated", "signed", "warned"),
+    [
+        (2_000, 0.9, False, True),
+        (2_000, 0.1, False, True),
+        (2_000, 0.5, False, False),
+        (2_000, 0.9, True, False),
+        (50_000, 0.9, False, False),
+    ],
+)
+def test_a_holdout_too_small_for_a_rare_outcome_is_flagged(rows, treated, signed, warned):
+    random = np.random.default_rng(0)
+    y = (
+        0.02 + random.normal(size=rows)
+        if signed
+        else (random.random(rows) < 0.05) * random.lognormal(size=rows)
+    )
+    checks = ate(pd.DataFrame({"t": random.random(rows) < treated, "y": y})).checks
+    assert ("thin_tail" in checks.index) == warned
+
+
+def test_a_simultaneous_band_of_lifts_is_fiellers_at_a_higher_level():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"t": np.arange(600) % 2, "s": np.arange(600) // 200, "y": random.exponential(size=600)}
+    )
+    band = ate(frame, by="s", scale="relative").adjust("simultaneous").table
+    sidak = ate(frame, by="s", scale="relative", level=0.95 ** (1 / 3)).table
+    assert_allclose(band[["ci_low", "ci_high"]], sidak[["ci_low", "ci_high"]], atol=0.005)

@@ -86,7 +86,7 @@ def centre(
     _require_size(whole, sample, batch)
     strict, seed = eligible.given is None, int(rng.integers(2**31))
     checks = (
-        list(one_sided_levels(sample, np.ones(len(layout.arms), bool)))
+        list(one_sided_levels(sample, np.ones(len(layout.arms), bool), other_estimands=False))
         if strict and not options.known
         else []
     )

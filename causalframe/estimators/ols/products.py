@@ -56,12 +56,15 @@ class Products(NamedTuple):
     def covariates(self) -> list[Name]:
         return [name for name in dict.fromkeys([*self.terms, *self.factors]) if name != self.treatment]
 
-    def constant(self) -> Array:
-        """Return whether each outcome has one value, or none, in each group: (groups, outcomes)."""
+    def moments(self) -> Array:
+        """Return each outcome's mean and variance in each group, the latter zero if it is only rounding."""
         narrow, one = self.gram.narrow, self.columns.constant - self.columns.n_lead
         outcomes = slice(-len(self.outcomes), None)
         squares, sums = narrow.diagonal(axis1=1, axis2=2)[:, outcomes], narrow[:, one, outcomes]
-        return squares - sums**2 / np.maximum(narrow[:, one, one, None], 1e-300) <= TOLERANCE * squares
+        weight = np.maximum(narrow[:, one, one, None], 1e-300)
+        spread = squares - sums**2 / weight
+        variance = np.where(spread > TOLERANCE * squares, spread / weight, 0.0)
+        return np.array([self.columns.y_origin + sums / weight, variance])
 
     def spread(self, segment: int, outcome: int) -> tuple[float, bool]:
         """Return an outcome's standard deviation, and whether it is 0 or 1."""

@@ -27,7 +27,7 @@ def separation_error(sample: Sample, direction: Array) -> DataError:
     )
 
 
-def one_sided_levels(sample: Sample, target: Array) -> tuple[Check, ...]:
+def one_sided_levels(sample: Sample, target: Array, other_estimands: bool = True) -> tuple[Check, ...]:
     """Report the levels that hold rows of the ``target`` arms but that some arm lacks.
 
     A few thin levels lack an arm by chance, and are a warning. More than chance explains is an error.
@@ -46,7 +46,10 @@ def one_sided_levels(sample: Sample, target: Array) -> tuple[Check, ...]:
     message = (
         f"The categories {'; '.join(names)} are not seen in every arm of {layout.treatment!r}, so "
         f"{share:.2%} of the rows that the effect is about have no counterparts. Merge those categories, "
+    ) + (
         "drop their rows with cf.Propensity(trim=0.02), or use estimand='overlap'."
+        if other_estimands
+        else "or drop their rows."
     )
     if beyond_chance or share > 0.25:
         raise DataError(f"Separation. {message}")
