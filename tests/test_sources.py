@@ -7,8 +7,10 @@ import subprocess
 import sys
 import threading
 import time
+from datetime import date
 from decimal import Decimal
 from functools import cache, partial
+from inspect import signature
 from itertools import pairwise
 
 import numpy as np
@@ -435,3 +437,78 @@ def test_a_worker_can_send_on_what_its_tasks_are_changing():
     summary = work.reply(work.open())
     work.open()["cache"] = threading.Lock()  # Which cannot be pickled.
     assert [pickle.loads(pickle.dumps(sent)).open() for sent in (work, summary)] == [{"rows": 3}] * 2
+
+
+def test_every_file_is_read_once_and_no_unfinished_one(frame, tmp_path):
+    frame.to_parquet(root := tmp_path / "rows", partition_cols=["region"])
+    (root / "region=west").rename(tmp_path / "cold")
+    (root / "region=west").symlink_to(tmp_path / "cold")
+    (root / "_temporary").mkdir()
+    frame.to_parquet(root / "_temporary" / "0.parquet")
+    for source in root, root / "**" / "*.parquet", [root, root / "region=west"]:
+        assert cf.scan(source).ate(**EFFECT).table["n"].item() == len(frame)
+    (root / "lost.parquet").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(cf.DataError, match=r"Cannot read '[^']*lost.parquet'"):
+        cf.scan(root)
+
+
+def with_null_folder(frame, folder):
+    frame.loc[:20, "region"] = None
+    frame.to_parquet(folder, partition_cols=["region"])
+
+
+def with_delta_text(frame, folder):
+    frame[:300].to_parquet(folder / "0.parquet")
+    delta = {"use_dictionary": False, "column_encoding": {"region": "DELTA_BYTE_ARRAY"}}
+    frame[300:].to_parquet(folder / "1.parquet", **delta)
+
+
+def with_empty_file(frame, folder):
+    pd.DataFrame({name: [] for name in frame}, dtype=float).to_parquet(folder / "0.parquet")
+    frame.to_parquet(folder / "1.parquet")
+
+
+def with_decimal_ids(frame, folder, least):
+    frame["region"] = [Decimal(least + int(code)) for code in pd.factorize(frame["region"])[0]]
+    frame.to_parquet(folder / "0.parquet")
+
+
+WRITERS = {
+    "Polars folders": lambda frame, folder: pl.from_pandas(frame).write_parquet(
+        folder, partition_by="region"
+    ),
+    "null folder": with_null_folder,
+    "delta text": with_delta_text,
+    "empty file": with_empty_file,
+    "decimal ids": partial(with_decimal_ids, least=10**18),
+    "longer decimal ids": partial(with_decimal_ids, least=10**20),
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_files_as_other_tools_write_them(frame, tmp_path, writer):
+    if "Polars" in writer and "partition_by" not in signature(pl.DataFrame.write_parquet).parameters:
+        pytest.skip("This Polars writes no folders.")
+    WRITERS[writer](frame, tmp_path)
+    options = {"treatment": "arm", "outcome": "y", "by": "region"}
+    for chosen, rows in (None, frame), (pc.field("age") > 30, frame[frame["age"] > 30]):
+        found, expected = cf.scan(tmp_path, filter=chosen).ate(**options), rows.causal.ate(**options)
+        assert_allclose(*(sorted(result.table["estimate"]) for result in (found, expected)), rtol=1e-9)
+
+
+@pytest.mark.parametrize("source", ["file", "arrow", "polars"])
+def test_a_policy_function_sees_the_types_that_pandas_loads(frame, tmp_path, source):
+    table = pa.table(frame[["arm", "y"]]).replace_schema_metadata()
+    gaps, rows = np.arange(len(frame)) % 7 == 0, np.arange(len(frame))
+    table = table.append_column("region", pa.array(frame["region"].tolist(), mask=gaps))
+    table = table.append_column("visits", pa.array(rows % 5, mask=gaps))
+    table = table.append_column("joined", pa.array((rows % 9).astype("datetime64[D]")))
+    pq.write_table(table, path := tmp_path / "one.parquet")
+
+    def policy(rows):
+        chosen = np.where(rows["region"] != "west", 1, 0) + np.where(rows["visits"] > 2, 1, 0)
+        return (chosen + (rows["joined"] > date(1970, 1, 4)) + rows["region"].map({"west": 2}).fillna(0)) % 2
+
+    options = {"policy": policy, "treatment": "arm", "outcome": "y"}
+    found = cf.scan({"file": path, "arrow": table, "polars": pl.from_arrow(table)}[source])
+    assert_same(found.policy_value(**options), pd.read_parquet(path).causal.policy_value(**options))

@@ -1,8 +1,8 @@
 """Arrow columns as raw columns, and Arrow or Polars tables in memory as a source."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +27,11 @@ def from_arrow(column: pa.ChunkedArray) -> Raw:
     kind = column.type
     if pa.types.is_floating(kind):
         return column.to_numpy()
+    if pa.types.is_decimal(kind) and not kind.scale:  # Warehouses store ids so, and floats would round them.
+        try:
+            return from_arrow(column.cast(pa.int64()))
+        except pa.ArrowInvalid:
+            return column.to_numpy()
     if pa.types.is_null(kind) or pa.types.is_decimal(kind):
         return column.cast(pa.float64(), safe=False).to_numpy()
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):  # With nulls, floats would round large ids.
@@ -35,7 +40,9 @@ def from_arrow(column: pa.ChunkedArray) -> Raw:
         return pd.arrays.ArrowExtensionArray(
             column.cast(pa.large_string()) if kind == pa.string_view() else column
         )
-    if pa.types.is_dictionary(kind):  # Polars has unsigned codes, which pandas does not take.
+    if pa.types.is_dictionary(kind) and any(part.dictionary.null_count for part in column.chunks):
+        column = column.cast(kind.value_type).dictionary_encode()  # Hive's folder of nulls.
+    elif pa.types.is_dictionary(kind):  # Polars has unsigned codes, which pandas does not take.
         labels = pa.large_string() if kind.value_type == pa.string_view() else kind.value_type
         column = (
             column.cast(pa.dictionary(pa.int32(), labels, kind.ordered))
@@ -92,6 +99,18 @@ class ArrowSource(Source):
         table = pa.table({"": pa.nulls(self.n_rows), **columns}, metadata=self.schema.metadata)
         return table.remove_column(0).to_pandas().index
 
+    def loaded(self, columns: Mapping[Name, Raw]) -> pd.DataFrame:
+        arrays = {}
+        for name in columns.keys() - self.index_columns:
+            kind = self.arrow_type(name)
+            if is_text(kind) or pa.types.is_date(kind) or pa.types.is_integer(kind) or kind == pa.bool_():
+                arrays[name] = pa.array(columns[name]).cast(pa.large_string() if is_text(kind) else kind)
+        restored = pa.table(arrays, metadata=self.schema.metadata).to_pandas()
+        return pd.DataFrame({**columns, **{name: restored[name].array for name in arrays}})
+
+    @abstractmethod
+    def arrow_type(self, name: Name) -> pa.DataType: ...
+
     @abstractmethod
     def arrow_column(self, name: Name) -> Any:
         """Return a whole column as an Arrow array."""
@@ -104,7 +123,10 @@ class TableSource(MemorySource, ArrowSource):
         self, names: Sequence[Name], n_rows: int, fetch: Callable[[Any], Any], metadata: Any = None
     ) -> None:
         super().__init__(list(names), n_rows)
-        self._fetch, self.schema = fetch, pa.schema([], metadata)
+        self._fetch, self.schema = cache(fetch), pa.schema([], metadata)
+
+    def arrow_type(self, name: Name) -> pa.DataType:
+        return self._fetch(name).type
 
     def arrow_column(self, name: Name) -> Any:
         return self._fetch(name)

@@ -157,7 +157,7 @@ class CompressedSource(FrameSource):
     def scan(self, names: Sequence[Name], work: Callable[[Chunk], M]) -> Iterator[M]:
         return super().scan(names, lambda chunk: work(chunk._replace(measures=self.measures[:, chunk.rows])))
 
-    def frame(self, names: Sequence[Name]) -> pd.DataFrame:
+    def frame(self, names: Sequence[Name], loaded: bool = False) -> pd.DataFrame:
         raise DataError(
             f"This needs the rows of {listed(names)}, which compressed data does not keep. "
             "Add it as a column before compressing."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ def with_columns(
 class _Derived(Source):
     def __init__(self, source: Source, compute: Compute, inputs: list[Name]) -> None:
         self.source, self.compute, self.inputs = source, compute, inputs
-        frame = pd.DataFrame({name: source.peek(name) for name in inputs})
+        frame = source.loaded({name: source.peek(name) for name in inputs})
         self.peeked = compute(frame)
         few = compute(frame.iloc[::-37])
         for name, column in self.peeked.items():
@@ -60,6 +60,10 @@ class _Derived(Source):
     def index(self, rows: Array) -> pd.Index:
         return self.source.index(rows)
 
+    def loaded(self, columns: Mapping[Name, Raw]) -> pd.DataFrame:
+        stored = self.source.loaded({name: own for name, own in columns.items() if name not in self.peeked})
+        return pd.DataFrame({name: stored.get(name, own) for name, own in columns.items()})
+
     def require(self, name: Name) -> None:
         if name not in self.peeked:
             self.source.require(name)
@@ -76,9 +80,14 @@ class _Derived(Source):
         stored = [name for name in names if name not in self.peeked]
         if len(stored) == len(names):
             return stored, work
-        return list(dict.fromkeys(stored + self.inputs)), partial(_extend, self.compute, self.inputs, work)
+        compute, loaded, inputs = self.compute, self.source.loaded, self.inputs
+
+        def computed(columns: Mapping[Name, Raw]) -> Any:
+            return compute(loaded({name: columns[name] for name in inputs}))
+
+        return list(dict.fromkeys(stored + self.inputs)), partial(_extend, computed, work)
 
 
-def _extend(compute: Compute, inputs: list[Name], work: Callable[[Chunk], M], chunk: Chunk) -> M:
-    columns = compute(pd.DataFrame({name: chunk.columns[name] for name in inputs}))
-    return work(Chunk(chunk.rows, {**chunk.columns, **{name: raw(new) for name, new in columns.items()}}))
+def _extend(compute: Callable[[Mapping[Name, Raw]], Any], work: Callable[[Chunk], M], chunk: Chunk) -> M:
+    added = {name: raw(new) for name, new in compute(chunk.columns).items()}
+    return work(Chunk(chunk.rows, {**chunk.columns, **added}))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -39,14 +39,14 @@ def reading(path: str) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError) as error:
         raise DataError(
-            f"Cannot read {path!r}: it is missing, damaged or not Parquet ({error}). Restore or remove it."
+            f"Cannot read {path!r} ({error}). If it is missing, damaged or not Parquet, restore or remove it."
         ) from error
 
 
 class DatasetSource(ArrowSource):
     """An Arrow dataset. Its files are fixed when it is opened, and a later change is an error."""
 
-    def __init__(self, dataset: ds.Dataset, filter: Any = None, text: Sequence[str] = ()) -> None:
+    def __init__(self, dataset: ds.Dataset, filter: Any = None) -> None:
         if filter is not None and not isinstance(filter, ds.Expression):
             raise DataError('filter must be a pyarrow expression, such as pyarrow.compute.field("day") >= 3.')
         try:
@@ -55,8 +55,10 @@ class DatasetSource(ArrowSource):
             raise DataError(
                 "This dataset is filtered already. Pass the whole one, and the expression as filter=."
             ) from error
-        self.filter, self.text, self._peeked = filter, set(text), dict[Name, Raw]()
+        self.filter, self._peeked = filter, dict[Name, Raw]()
         self._stamps = {self._name(fragment): self._stamp(fragment) for fragment in fragments}
+        # A file without rows may have any types.
+        fragments = list(compress(fragments, thread_map(self._has_rows, fragments))) or fragments
         self.schema, self.conflicts = self._agreed(dataset, fragments)
         self.names = [*self.schema.names, *self.conflicts]
         try:
@@ -110,20 +112,22 @@ class DatasetSource(ArrowSource):
             self._peeked[name] = from_arrow(column)[peeked_order(len(column))]
         return self._peeked[name][:most]
 
+    def arrow_type(self, name: Name) -> pa.DataType:
+        return self.schema.field(name).type
+
     def arrow_column(self, name: Name) -> pa.ChunkedArray:
         self.require(name)
         return self._joined((table for piece in self.pieces for table in self._tables(piece, [name])), name)
 
     def _joined(self, tables: Iterable[pa.Table], name: Name) -> pa.ChunkedArray:
-        """Return a column of some tables, with text that was read as codes turned back into text."""
-        parts = [part for table in tables for part in table[name].chunks]
-        column = pa.chunked_array(parts, None if parts else self.schema.field(name).type)
-        return column.cast(pa.large_string()) if name in self.text else column
+        kind = self.schema.field(name).type
+        return pa.chunked_array([part.cast(kind) for table in tables for part in table[name].chunks], kind)
 
     def coder(self, name: Name, sort: bool = True) -> Coder:
         """No pass is needed where a peek sees every integer that the files' statistics allow."""
         peeked, parts = self.peek(name), [piece.fragment for piece in self.pieces]
-        if is_integer(peeked) and isinstance(parts[0], ds.ParquetFileFragment):
+        whole = pa.types.is_integer(self.arrow_type(name))
+        if is_integer(peeked) and whole and isinstance(parts[0], ds.ParquetFileFragment):
             low, high = int(peeked.min()), int(peeked.max())
             outside = (ds.field(name) < low) | (ds.field(name) > high)
             if len(pd.unique(peeked)) > high - low and not any(
@@ -148,17 +152,17 @@ class DatasetSource(ArrowSource):
             for at in np.unique(np.linspace(0, len(self.pieces) - 1, PEEKED_PARTS).astype(int))
         ]
 
-    def _scanner(self, piece: Piece, names: Sequence[Name], rows: int) -> Any:
+    def _scanner(self, fragment: Any, names: Sequence[Name], rows: int, schema: Any = None) -> Any:
         options = {"batch_size": rows, "batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
-        return piece.fragment.scanner(self.schema, list(names), self.filter, **options)
+        return fragment.scanner(schema or self.schema, list(names), self.filter, **options)
 
     def _tables(self, piece: Piece, names: Sequence[Name]) -> Iterator[pa.Table]:
         """Yield a piece a block at a time, so that each is still in the cache when it is summed."""
-        size, held, rows = block_rows(2 * len(names)), [], 0
-        if any(pa.types.is_dictionary(self.schema.field(name).type) for name in names):
+        size, coded, held, rows = block_rows(2 * len(names)), self._coded(piece, names), [], 0
+        if coded or any(pa.types.is_dictionary(self.schema.field(name).type) for name in names):
             size = min(piece.stored, 1 << 20)  # Arrow builds a dictionary anew for each batch.
         with self._unchanged(piece.fragment):
-            for batch in self._batches(piece, names, size):
+            for batch in self._batches(piece, names, size, coded):
                 held.append(batch)
                 rows += len(batch)
                 del batch
@@ -168,11 +172,17 @@ class DatasetSource(ArrowSource):
             if rows != piece.rows:
                 raise OSError(f"{rows:,} rows were read where {piece.rows:,} were expected")
 
-    def _batches(self, piece: Piece, names: Sequence[Name], rows: int) -> Iterator[pa.RecordBatch]:
-        return self._scanner(piece, names, rows).to_batches()
+    def _coded(self, piece: Piece, names: Sequence[Name]) -> list[Name]:
+        """Return the text columns to read as dictionary codes."""
+        return []
+
+    def _batches(
+        self, piece: Piece, names: Sequence[Name], rows: int, coded: Sequence[Name] = ()
+    ) -> Iterator[pa.RecordBatch]:
+        return self._scanner(piece.fragment, names, rows).to_batches()
 
     def _head(self, piece: Piece, name: Name, rows: int) -> pa.Table:
-        return self._scanner(piece, [name], rows).head(rows)
+        return self._scanner(piece.fragment, [name], rows).head(rows)
 
     def _cut(self, fragment: Any) -> list[Piece]:
         """Return runs of a file's row groups that the filter may match, each with its number of rows."""
@@ -193,7 +203,7 @@ class DatasetSource(ArrowSource):
         if self.filter is None:
             return piece
         # Arrow's count_rows can answer for the whole file when it is asked about some row groups.
-        return piece._replace(rows=self._scanner(piece, [], _PIECE).to_table().num_rows)
+        return piece._replace(rows=self._scanner(fragment, [], _PIECE).to_table().num_rows)
 
     def _agreed(self, dataset: ds.Dataset, fragments: list[Any]) -> tuple[pa.Schema, dict[Name, str]]:
         """Return the columns on which all files agree, and for each other one what is wrong."""
@@ -212,6 +222,10 @@ class DatasetSource(ArrowSource):
             else:
                 conflicts[name] = f"The files' schemas disagree: column {name!r} {_clash(kinds, odd)}."
         return pa.schema(fields, dataset.schema.metadata), conflicts
+
+    def _has_rows(self, fragment: Any) -> bool:
+        with reading(self._name(fragment)):
+            return not isinstance(fragment, ds.ParquetFileFragment) or fragment.metadata.num_rows > 0
 
     def _stored_schema(self, fragment: Any) -> pa.Schema:
         with reading(fragment.path):

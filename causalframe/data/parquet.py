@@ -3,7 +3,9 @@
 import glob
 import os
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
+from stat import S_ISDIR
 from typing import Any
 
 import pyarrow as pa
@@ -19,49 +21,55 @@ _READING: dict[str, Any] = {"buffer_size": 1 << 16, "pre_buffer": False, "page_c
 
 
 def parquet_files(source: Any) -> list[str]:
-    """Return the files of a path, a folder, a glob or a list of those, in order."""
+    """Return the files of a path, a folder, a glob or a list of those, in order and once each."""
     if isinstance(source, list | tuple):
-        return [file for one in source for file in parquet_files(one)]
-    path = Path(source).expanduser()
-    found: list[str] = []
-    for match in [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True))):
-        inside = sorted(match.rglob("*")) if match.is_dir() else [match]
-        # Names that begin with a dot or an underscore are writers' markers, as in pyarrow.
-        skipped = {
-            one
-            for one in inside
-            if one != path and any(p[0] in "._" for p in (one.name, *one.relative_to(match).parts))
-        }
-        found += [one.as_posix() for one in inside if not one.is_dir() and one not in skipped]
+        found = [file for one in source for file in parquet_files(one)]
+    else:
+        path = Path(source).expanduser()
+        matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))
+        shown = (match for match in matches if not any(map(_is_marker, set(match.parts) - set(path.parts))))
+        found = [file.as_posix() for file in sorted(chain.from_iterable(map(_files_under, shown)))]
     if not found:
         raise DataError(f"There is no Parquet file at {os.fspath(source)!r}.")
-    return list(dict.fromkeys(found))
+    return list({os.path.abspath(file): file for file in found}.values())
 
 
-def _repetitive(path: str) -> list[str]:
-    """Return the text columns that take about a byte a row, and so have few labels."""
-    found = pq.read_metadata(path)
-    groups = map(found.row_group, range(min(found.num_row_groups, 1)))
-    chunks = (group.column(at) for group in groups for at in range(group.num_columns))
-    varied = {c.path_in_schema for c in chunks if c.total_uncompressed_size > 1.5 * c.num_values + 16_000}
-    return [f.name for f in found.schema.to_arrow_schema() if is_text(f.type) and f.name not in varied]
+def _is_marker(name: str) -> bool:
+    """Whether this is a writer's marker or unfinished work, which pyarrow skips too."""
+    return name[0] in "._"
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    """Follow links, and pass over nothing that cannot be read."""
+    with reading(path.as_posix()):
+        inside = list(path.iterdir()) if S_ISDIR(path.stat().st_mode) else None
+    if inside is None:
+        yield path
+    for one in inside or ():
+        if not _is_marker(one.name):
+            yield from _files_under(one)
+
+
+def _format(coded: Sequence[Name] = ()) -> ds.ParquetFileFormat:
+    options = ds.ParquetFragmentScanOptions(use_buffered_stream=True, **_READING)
+    return ds.ParquetFileFormat(ds.ParquetReadOptions(dictionary_columns=list(coded)), options)
 
 
 def open_parquet(source: Any, filter: Any) -> "ParquetSource":
-    """Open Parquet files, with Hive partitions as categories and repetitive text as dictionary codes."""
+    """Open Parquet files, with Hive partitions as categories."""
     files = parquet_files(source)
+    path = None if isinstance(source, list | tuple) else Path(source).expanduser()
+    base = path if path and path.is_dir() else None
+    folders = (Path(files[0]).relative_to(base) if base else Path(files[0])).parent.parts
+    keys = {folder.partition("=")[0] for folder in folders if "=" in folder}
     with reading(files[0]):
-        text = _repetitive(files[0])
-        options = ds.ParquetFragmentScanOptions(use_buffered_stream=True, **_READING)
-        layout = ds.ParquetFileFormat(ds.ParquetReadOptions(dictionary_columns=text), options)
-        path = None if isinstance(source, list | tuple) else Path(source).expanduser()
+        # Polars repeats the folders' values in the files, where they have their true types.
+        plain = (path and path.is_file()) or (keys and keys <= set(pq.read_schema(files[0]).names))
         dataset = ds.dataset(
             files,
-            format=layout,
-            partitioning=None
-            if path and path.is_file()
-            else ds.HivePartitioning.discover(infer_dictionary=True),
-            partition_base_dir=path.as_posix() if path and path.is_dir() else None,
+            format=_format(),
+            partitioning=None if plain else ds.HivePartitioning.discover(infer_dictionary=True),
+            partition_base_dir=base and base.as_posix(),
         )
     for key, values in zip(dataset.partitioning.schema.names, dataset.partitioning.dictionaries, strict=True):
         if values is not None and len(values.unique()) < len(values):
@@ -69,22 +77,43 @@ def open_parquet(source: Any, filter: Any) -> "ParquetSource":
                 f"Folders spell one value of {key!r} in two ways, such as 1 and 01. Rename them, or pass an "
                 "Arrow dataset whose partitioning reads it as text."
             )
-    return ParquetSource(dataset, filter, text)
+    return ParquetSource(dataset, filter)
 
 
 class ParquetSource(DatasetSource):
-    """Where a piece needs no filter, cast or folder's value, it skips Arrow's scanner and is read sooner."""
+    """Reads repetitive text as dictionary codes, and skips Arrow's slower scanner wherever it can."""
 
-    def _batches(self, piece: Piece, names: Sequence[Name], rows: int) -> Iterator[pa.RecordBatch]:
-        if not self._stored_as_wanted(piece, names):
-            yield from super()._batches(piece, names, rows)
-            return
-        fragment, text = piece.fragment, self.text.intersection(names)
-        with fragment.open() as opened:
-            file = pq.ParquetFile(opened, metadata=fragment.metadata, read_dictionary=text, **_READING)
-            yield from file.iter_batches(
-                rows, [one.id for one in fragment.row_groups], names, use_threads=False
+    def _coded(self, piece: Piece, names: Sequence[Name]) -> list[Name]:
+        """Return the text columns that a piece stores as codes of about a byte, which means few labels."""
+        stored, groups = piece.fragment.physical_schema, piece.fragment.row_groups
+        text = [name for name in names if name in stored.names and is_text(stored.field(name).type)]
+        paths = [column.path for column in piece.fragment.metadata.schema] if text else []
+
+        def repetitive(name: Name) -> bool:
+            chunks = [group.metadata.column(paths.index(name)) for group in groups]
+            # Arrow cannot make a dictionary of text in a delta encoding.
+            return not any("DELTA" in encoding for chunk in chunks for encoding in chunk.encodings) and (
+                sum(chunk.total_uncompressed_size for chunk in chunks) < 1.5 * piece.stored + 16_000
             )
+
+        return [name for name in text if is_text(self.schema.field(name).type) and repetitive(name)]
+
+    def _batches(
+        self, piece: Piece, names: Sequence[Name], rows: int, coded: Sequence[Name] = ()
+    ) -> Iterator[pa.RecordBatch]:
+        fragment, groups = piece.fragment, [group.id for group in piece.fragment.row_groups]
+        if self._stored_as_wanted(piece, names):
+            with fragment.open() as opened:
+                file = pq.ParquetFile(opened, metadata=fragment.metadata, read_dictionary=coded, **_READING)
+                yield from file.iter_batches(rows, groups, names, use_threads=False)
+            return
+        schema = self.schema
+        if coded:
+            codes = pa.dictionary(pa.int32(), pa.string())
+            schema = pa.schema(field.with_type(codes) if field.name in coded else field for field in schema)
+            where = fragment.path, fragment.filesystem, fragment.partition_expression
+            fragment = _format(coded).make_fragment(*where, row_groups=groups)
+        yield from self._scanner(fragment, names, rows, schema).to_batches()
 
     def _head(self, piece: Piece, name: Name, rows: int) -> pa.Table:
         if not self._stored_as_wanted(piece, [name]):
@@ -97,6 +126,7 @@ class ParquetSource(DatasetSource):
         return pa.Table.from_batches(found)[:rows]
 
     def _stored_as_wanted(self, piece: Piece, names: Sequence[Name]) -> bool:
+        """Whether it needs no filter, cast or folder's value."""
         stored, wanted = piece.fragment.physical_schema, self.schema
         same = (n in stored.names and stored.field(n).type == wanted.field(n).type for n in names)
         return bool(names) and piece.rows == piece.stored and all(same)

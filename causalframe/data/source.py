@@ -92,10 +92,15 @@ class Source(ABC):
             return Coder(name, pd.RangeIndex(labels.min(), labels.max() + 1))  # Matched without hashing.
         return Coder(name, labels[sorted_order(labels)] if sort else labels)
 
-    def frame(self, names: Sequence[Name]) -> pd.DataFrame:
+    def loaded(self, columns: Mapping[Name, Raw]) -> pd.DataFrame:
+        """Return raw columns in the types that pandas would give them, for the user to see."""
+        return pd.DataFrame(columns)
+
+    def frame(self, names: Sequence[Name], loaded: bool = False) -> pd.DataFrame:
         """Return whole columns, under the size guard."""
+        build = self.loaded if loaded else pd.DataFrame
         require_memory(8 * len(names) * self.n_rows, f"Holding {listed(names)}", "Filter or sample the rows.")
-        return pd.concat(self.scan(names, lambda chunk: pd.DataFrame(chunk.columns)), ignore_index=True)
+        return pd.concat(self.scan(names, lambda chunk: build(chunk.columns)), ignore_index=True)
 
     def serving(self, encoder: Any, cluster: list[Name]) -> "Source":
         """Return the source that answers for these roles. Compressed data refuses what it did not keep."""
@@ -112,7 +117,8 @@ class Source(ABC):
 
     def to_pandas(self) -> pd.DataFrame:
         """Return every column with the index, under the size guard."""
-        return self.frame([n for n in self.names if n not in self.index_columns]).set_axis(self.row_labels)
+        names = [name for name in self.names if name not in self.index_columns]
+        return self.frame(names, loaded=True).set_axis(self.row_labels)
 
     def require(self, name: Name) -> None:
         """Refuse a name unless exactly one column has it."""
