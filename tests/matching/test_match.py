@@ -287,10 +287,9 @@ def test_a_category_that_one_arm_lacks_is_left_unmatched(method):
 
 
 def test_the_names_of_levels_that_no_match_has_do_not_move_the_error():
-    frame = shop(n=120)
-    frame.loc[frame.index[frame["member"]][:2], "region"] = "d"
+    frame = shop(n=120).assign(region=np.arange(120) % 15).astype({"region": "category"})
     options = {**ROLES, "outcome": "spend", "method": "matching"}
-    renamed = frame.assign(region=frame["region"].map(dict(zip("abcd", "zyxw", strict=True))))
+    renamed = frame.assign(region=(-frame["region"].astype(int)).astype("category"))
     assert renamed.causal.ate(**options).std_error == pytest.approx(
         frame.causal.ate(**options).std_error, 1e-6
     )
