@@ -7,6 +7,7 @@ from support import cases, reference_data
 from causalframe.core.arrays import frozen
 from causalframe.estimators.rdd.density import density_test
 from causalframe.estimators.rdd.local import Side
+from causalframe.estimators.rdd.tally import Rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalframe.CausalWarning")
 
@@ -37,7 +38,7 @@ def test_density_matches_rddensity(case):
     spec, data = case["spec"], reference_data(case["data"])
     x = np.sort(data[spec["running"]].to_numpy(float)) - spec["cutoff"]
     sides = [Side(s, frozen(d), frozen([[]]), frozen([])) for s, d in ((-1, -x[x < 0][::-1]), (1, x[x >= 0]))]
-    test = density_test(sides, (spec["h_left"], spec["h_right"]) if "h_left" in spec else None)
+    test = density_test(Rows(sides), (spec["h_left"], spec["h_right"]) if "h_left" in spec else None)
     found = {"std_error": test.std_error, "statistic": test.statistic, "p_value": test.p_value, "n": len(x)}
     for name, side, limit, width in zip(["left", "right"], sides, test.limits, test.bandwidths, strict=True):
         found |= {f"density_{name}": limit, f"h_{name}": width, f"n_h_{name}": (side.distance <= width).sum()}

@@ -229,3 +229,23 @@ def test_intervals_cover_with_few_clusters():
         return rdd(pd.DataFrame({"x": x, "y": y, "school": school}), cluster="school"), 1
 
     assert 0.92 <= coverage(simulate, 200) <= 0.98
+
+
+@pytest.mark.parametrize(
+    ("decimals", "options"),
+    [(12, {}), (12, {"cluster": "site"}), (2, {"at_cutoff": "below"}), (3, {"treatment": "stray"})],
+)
+def test_a_given_bandwidth_checks_all_rows_from_any_source(decimals, options, tmp_path, monkeypatch):
+    frame = scores(n=120_000, decimals=decimals)
+    frame["stray"] = (frame["x"] >= 0) & (frame["x"] < 0.9)  # Fuzzy only far from the cutoff.
+    frame.to_parquet(tmp_path / "scores.parquet", row_group_size=25_000)
+    options = {"outcome": "y", "running": "x", "cutoff": 0, "side": "above", "bandwidth": 0.05} | options
+    held, streamed = frame.causal.rdd(**options), cf.scan(tmp_path / "scores.parquet").rdd(**options)
+    monkeypatch.setattr("causalframe.estimators.rdd.fit.MOST_HELD", np.inf)
+    exact = frame.causal.rdd(**options)
+    for other, rtol in [(held, 1e-7), (exact, 2e-3 if decimals > 3 else 1e-7)]:
+        pd.testing.assert_frame_equal(streamed.table, other.table, rtol=1e-9)
+        for name, value in other.details["density_test"].items():
+            np.testing.assert_allclose(streamed.details["density_test"][name], value, rtol=rtol)
+        assert streamed.checks["status"].equals(other.checks["status"])
+        assert all(streamed.details[name] == other.details[name] for name in ("design", "rows_per_side"))

@@ -16,8 +16,12 @@ def signed(sides: Sequence[Side]) -> Array:
     return np.concatenate([-sides[0].distance[::-1], sides[1].distance])
 
 
-def has_mass_points(sides: Sequence[Side]) -> bool:
-    return any(1 - side.distinct / len(side.distance) >= MASS_POINTS for side in sides)
+def has_mass_points(sides: Sequence[Side], reach: float = np.inf) -> bool:
+    """Say whether values repeat much on either side, within ``reach`` of the cutoff."""
+    rows = [np.searchsorted(side.distance, reach, "right") for side in sides]
+    return any(
+        1 - np.searchsorted(side.edges, n) / n >= MASS_POINTS for side, n in zip(sides, rows, strict=True)
+    )
 
 
 def rule_of_thumb(sides: Sequence[Side], kernel: Kernel) -> float:

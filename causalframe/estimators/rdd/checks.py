@@ -36,7 +36,7 @@ def support(parts: Split, jump: Jump, rule: Rule) -> list[Check]:
     )
     few = f"{said} With so few, the interval is rough."
     found = [check("rows_near_cutoff", min(below, above), min(below, above) >= _FEW_ROWS, said, few)]
-    if has_mass_points(parts.sides):
+    if has_mass_points(parts.sides, max(rule.bandwidths or [np.inf])):
         below, above = (int(np.searchsorted(fit.side.edges, fit.n)) for fit in jump.fits)
         said = f"Values of {rule.running!r} repeat: the fits rest on {below:,} below and {above:,} above."
         coarse = f"{said} With so few, the estimate leans on the polynomial's shape between them."

@@ -12,8 +12,8 @@ import numpy as np
 
 from ...core.arrays import Array, frozen
 from ...inference.intervals import t_tail
-from .bandwidth import signed
 from .local import KERNELS, LocalFit, Side
+from .tally import Binned, Rows, Runs
 
 TRIANGULAR = KERNELS["triangular"]
 SPARE_VALUES = 20  # Distinct values that a fit takes in, beyond its number of coefficients.
@@ -35,37 +35,46 @@ class DensityTest(NamedTuple):
         return float(2 * t_tail(np.inf, np.abs(self.statistic)))
 
 
-def density_test(sides: Sequence[Side], bandwidths: Sequence[float] | None = None) -> DensityTest:
+def density_test(tally: Rows | Binned, bandwidths: Sequence[float] | None = None) -> DensityTest:
     """Compare the two sides' densities at the cutoff."""
-    n = sum(len(side.distance) for side in sides)
-    steps = [_distribution(side, n) for side in sides]
-    bandwidths = bandwidths or _bandwidths(steps, n)
+    n = sum(int(runs.counts.sum()) for runs in tally.runs)
+    steps = [_distribution(runs, n) for runs in tally.runs]
+    bandwidths = bandwidths or _bandwidths(tally.runs, steps, n)
     fits = [LocalFit(side, width, 3, TRIANGULAR) for side, width in zip(steps, bandwidths, strict=True)]
     limits = tuple(float(fit.coefficients[0, 1] / fit.bandwidth) for fit in fits)
-    scores = [_jackknife(fit, n) for fit in fits]
-    total = np.concatenate(scores)
-    if sides[0].cluster is not None:
-        clusters = [side.cluster[: len(own)] for side, own in zip(sides, scores, strict=True)]  # type: ignore[index]
-        total = np.bincount(np.concatenate(clusters), total)
-    return DensityTest(limits, float(np.sqrt((total**2).sum())), tuple(bandwidths))
+    scores = [_jackknife(fit, runs, n) for fit, runs in zip(fits, tally.runs, strict=True)]
+    totals = tally.by_cluster(scores)
+    variance = sum(map(_squares, scores, tally.runs)) if totals is None else (totals**2).sum()
+    return DensityTest(limits, float(np.sqrt(variance)), tuple(bandwidths))
 
 
-def _distribution(side: Side, n: int) -> Side:
-    """Return the side with one column: the distribution function, less its value at the cutoff."""
-    ranks = side.edges[1:] if side.sign > 0 else -side.edges[:-1]
-    if side.distinct < len(side.distance):
-        ranks = np.repeat(ranks, np.diff(side.edges))
-    return Side(side.sign, side.distance, frozen(ranks[None] / (n - 1)), frozen([]))
+def _distribution(runs: Runs, n: int) -> Side:
+    """Return a side with one column: each run's mean distribution function, less that at the cutoff."""
+    if len(runs.counts) == runs.counts.sum():
+        ranks, weights = np.arange(float(len(runs.counts))) + (runs.sign > 0), np.empty(0)
+    else:
+        ranks, weights = runs.counts.cumsum() - (runs.counts - runs.sign * runs.ties) / 2, runs.counts
+    return Side(
+        runs.sign, frozen(runs.distance), frozen(ranks[None] * (runs.sign / (n - 1))), frozen(weights)
+    )
 
 
-def _jackknife(fit: LocalFit, n: int) -> Array:
-    """Return each row's score in the slope. A slope's weights sum to zero, so other rows have none."""
+def _jackknife(fit: LocalFit, runs: Runs, n: int) -> Array:
+    """Return a row's score in the slope, by run. A slope's weights sum to zero, so other rows have none."""
     influence = fit.weigh(fit.inverse[1] / fit.bandwidth / (n - 1))
-    edges = fit.side.edges[: np.searchsorted(fit.side.edges, fit.n) + 1]
     # What a row adds is the weight of those after it; tied rows all count as the first of them.
-    nearer = np.cumsum(influence)
-    after = nearer[edges[:-1]] if fit.side.sign > 0 else (nearer - influence)[edges[1:] - 1]
-    return after if len(after) == fit.n else np.repeat(after, np.diff(edges))
+    counts, ties = (runs.counts[: fit.n], runs.ties[: fit.n]) if len(fit.side.weights) else (1, 1)
+    return np.cumsum(influence) - influence * (0.5 + runs.sign * (ties - 2) / (2 * counts))
+
+
+def _squares(scores: Array, runs: Runs) -> float:
+    return float((runs.counts[: len(scores)] * scores**2).sum())
+
+
+def _moments(sides: Sequence[Runs], n: int) -> tuple[float, float]:
+    """Return the mean and standard deviation of the running variable less the cutoff."""
+    mean = sum(runs.sign * (runs.counts * runs.distance).sum() for runs in sides) / n
+    return mean, np.sqrt(sum(_squares(runs.distance - runs.sign * mean, runs) for runs in sides) / (n - 1))
 
 
 def _constants(degree: int, power: int, slope: float) -> tuple[float, float]:
@@ -78,18 +87,17 @@ def _constants(degree: int, power: int, slope: float) -> tuple[float, float]:
     return (tail**2).integ()(1.0), row @ moments[degree + 1 :]
 
 
-def _normal_reference(x: Array, degree: int, power: int) -> float:
+def _normal_reference(mean: float, spread: float, n: int, degree: int, power: int) -> float:
     """Return the best bandwidth for one coefficient if the running variable were normal."""
-    spread = x.std(ddof=1)
-    z = x.mean() / spread
+    z = mean / spread
     variance, bias = _constants(degree, power, 0)
     hermite = np.polynomial.HermiteE.basis(degree)(z)
     curvature = (hermite * bias / factorial(degree + 1)) ** 2 * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
-    balance = (2 * power - 1) * variance / (2 * (degree + 1 - power) * len(x) * curvature)
+    balance = (2 * power - 1) * variance / (2 * (degree + 1 - power) * n * curvature)
     return float(spread * balance ** (1 / (2 * degree + 1)))
 
 
-def _bandwidths(sides: Sequence[Side], n: int) -> list[float]:
+def _bandwidths(tally: Sequence[Runs], sides: Sequence[Side], n: int) -> list[float]:
     """Return, per side, the median of the best bandwidths for its density, the difference and the sum."""
 
     def bounded(bandwidth: float, degree: int, among: Sequence[Side]) -> float:
@@ -99,11 +107,14 @@ def _bandwidths(sides: Sequence[Side], n: int) -> list[float]:
     def best(variance: float, bias: float, among: Sequence[Side]) -> float:
         return bounded((variance / (4 * bias**2)) ** 0.2, 2, among)
 
-    x = signed(sides)
+    moments = _moments(tally, n)
     with np.errstate(divide="ignore", over="ignore"):  # No curvature asks for the widest window.
-        wide, narrow = (bounded(_normal_reference(x, *fit), fit[0], sides) for fit in ((4, 3), (2, 1)))
+        wide, narrow = (
+            bounded(_normal_reference(*moments, n, *fit), fit[0], sides) for fit in ((4, 3), (2, 1))
+        )
         variances = [
-            narrow * (_jackknife(LocalFit(side, narrow, 2, TRIANGULAR), n) ** 2).sum() for side in sides
+            narrow * _squares(_jackknife(LocalFit(side, narrow, 2, TRIANGULAR), runs, n), runs)
+            for side, runs in zip(sides, tally, strict=True)
         ]
         leak = _constants(2, 1, 1)[1] / wide**3
         biases = [leak * LocalFit(side, wide, 4, TRIANGULAR).coefficients[0, 3] for side in sides]

@@ -1,6 +1,7 @@
 """One outcome's jump at the cutoff."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +21,11 @@ from .bandwidth import choose_bandwidths
 from .density import density_test
 from .local import Jump, Side, adjusted, linearised
 from .pictures import REACH, pictures
-from .sides import Rule, Split, split
+from .sides import Rule, Split, matters, split
+from .tally import Binned, Rows
 
 MULTIPLES = (0.5, 0.75, 1.0, 1.5, 2.0)
+MOST_HELD = 100_000  # Of more rows, from any source, a given bandwidth holds only those near the cutoff.
 
 
 class _Effect(NamedTuple):
@@ -36,7 +39,8 @@ class _Effect(NamedTuple):
 
 def fit_discontinuity(rule: Rule, sample: Sample) -> Fit:
     """Estimate the effect at the cutoff on a sample's one outcome."""
-    layout, batch = sample.layout, _needed(sample, rule).collect()
+    streamed = rule.bandwidths is not None and sample.n > MOST_HELD
+    layout, batch = sample.layout, (_needed(sample, rule) if streamed else sample).collect()
     parts = split(batch, layout, rule)
     widths = rule.bandwidths or choose_bandwidths(parts.sides, rule.order, rule.kernel, parts.centres)
     if problem := _too_narrow(parts.sides, widths, rule):
@@ -64,8 +68,9 @@ def fit_discontinuity(rule: Rule, sample: Sample) -> Fit:
             f"Treatment {rule.treatment!r} contradicts side={rule.side!r}: more is taken on the other side. "
             "Check its coding and control=, or leave side out to let it define the sharp or fuzzy design."
         )
+    tally = Binned(sample, rule, parts.on_cutoff[1]) if streamed else Rows(parts.sides)
     test, varied, scores = (
-        density_test(parts.sides),
+        density_test(tally),
         _by_bandwidth(parts, jump, effect, rule),
         jump.scores(effect.mix),
     )
@@ -75,7 +80,7 @@ def fit_discontinuity(rule: Rule, sample: Sample) -> Fit:
         "bias_bandwidth": widths[1],
         "bias_corrected": float(effect.corrected),
         "conventional_std_error": jump.conventional_error(effect.mix),
-        "rows_per_side": tuple(len(side.distance) for side in parts.sides),
+        "rows_per_side": tuple(int(runs.counts.sum()) for runs in tally.runs),
         "rows_within_bandwidth": tuple(fit.n for fit in jump.fits),
         "rows_at_cutoff": parts.on_cutoff[0],
         "density_test": test._asdict() | {"statistic": test.statistic, "p_value": test.p_value},
@@ -88,7 +93,7 @@ def fit_discontinuity(rule: Rule, sample: Sample) -> Fit:
         columns=columns | {"centre": effect.corrected, "std_error": effect.error, "bandwidth": widths[0]},
         checks=found + checks.dominant(jump, scores, layout),
         details=details,
-        plots=pictures(layout, rule, parts, jump, effect.mixes, test, varied),
+        plots=pictures(layout, rule, parts, jump, effect.mixes, test, tally.runs, varied),
         **(
             _scores(batch, layout, parts, scores)
             if rule.related
@@ -98,11 +103,9 @@ def fit_discontinuity(rule: Rule, sample: Sample) -> Fit:
 
 
 def _needed(sample: Sample, rule: Rule) -> Sample:
-    """With a given bandwidth, only the rows near the cutoff are brought into memory."""
-    if rule.bandwidths is None or sample.source.in_memory:
-        return sample
-    reach = REACH * max(rule.bandwidths)
-    return sample.where(lambda batch: np.abs(batch.extra["running"] - rule.cutoff) <= reach)
+    """Return the rows near the cutoff, which are all that a given bandwidth brings into memory."""
+    assert rule.bandwidths is not None
+    return sample.where(partial(matters, rule, REACH * max(rule.bandwidths)))
 
 
 def _effect(jump: Jump, parts: Split) -> _Effect:

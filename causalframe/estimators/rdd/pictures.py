@@ -13,8 +13,9 @@ from ...plots import discontinuity as plots
 from ..fit import Estimates
 from ..parts import part_name
 from .density import DensityTest
-from .local import Jump, Side, mixed
+from .local import Jump, mixed
 from .sides import Rule, Split
+from .tally import Runs
 
 REACH = 3  # Bandwidths on each side that are drawn.
 _BINS = 20
@@ -28,6 +29,7 @@ def pictures(
     jump: Jump,
     mixes: Array,
     test: DensityTest,
+    tally: Sequence[Runs],
     varied: pd.DataFrame,
 ) -> dict[str, Any]:
     """Return the plots by kind. ``mixes`` are the outcome and, if the design is fuzzy, the treatment."""
@@ -40,7 +42,7 @@ def pictures(
         for kind, name, mix, centre in kinds
     }
     return drawn | {
-        "density": partial(plots.density, cutoff, _histograms(parts.sides, test.bandwidths), test.limits),
+        "density": partial(plots.density, cutoff, _histograms(tally, test.bandwidths), test.limits),
         "bandwidth": partial(plots.bandwidths, cutoff, outcome, varied, rule.level),
     }
 
@@ -63,12 +65,12 @@ def joined_pictures(layout: Layout, rule: Rule, found: Estimates) -> Mapping[str
     return {kind: partial(plots.side_by_side, own, titles[kind]) for kind, own in kinds.items()}
 
 
-def _bins(side: Side, reach: float) -> tuple[Array, Array]:
-    """Return the edges of even bins, and where each starts among the rows."""
-    count = min(_BINS, int(np.searchsorted(side.edges, np.searchsorted(side.distance, reach, "right"))))
-    edges = np.linspace(0, min(reach, side.distance[-1]), max(count, 1) + 1)
+def _bins(distance: Array, values: Array, reach: float) -> tuple[Array, Array]:
+    """Return the edges of even bins, at most one for each of ``values``, and where each starts."""
+    count = min(_BINS, int(np.searchsorted(values, reach, "right")))
+    edges = np.linspace(0, min(reach, distance[-1]), max(count, 1) + 1)
     return edges, np.append(
-        np.searchsorted(side.distance, edges[:-1]), np.searchsorted(side.distance, edges[-1], "right")
+        np.searchsorted(distance, edges[:-1]), np.searchsorted(distance, edges[-1], "right")
     )
 
 
@@ -76,7 +78,9 @@ def _curves(jump: Jump, mix: Array, centre: float) -> list[plots.Curve]:
     curves = []
     for fit in jump.fits:
         side = fit.side
-        starts = np.unique(_bins(side, REACH * fit.bandwidth)[1])
+        starts = np.unique(
+            _bins(side.distance, side.distance[side.edges[:-1][:_BINS]], REACH * fit.bandwidth)[1]
+        )
         values = mixed(mix, side.columns[:, : starts[-1]])
         weights = side.weights[: starts[-1]] if len(side.weights) else np.ones(starts[-1])
         total, x, y = (
@@ -88,10 +92,10 @@ def _curves(jump: Jump, mix: Array, centre: float) -> list[plots.Curve]:
     return curves
 
 
-def _histograms(sides: Sequence[Side], bandwidths: Sequence[float]) -> list[tuple[Array, Array]]:
-    n = sum(len(side.distance) for side in sides)
-    bins = [_bins(side, 2 * max(bandwidths)) for side in sides]
+def _histograms(sides: Sequence[Runs], bandwidths: Sequence[float]) -> list[tuple[Array, Array]]:
+    n = sum(runs.counts.sum() for runs in sides)
+    bins = [_bins(runs.distance, runs.distance, 2 * max(bandwidths)) for runs in sides]
     return [
-        (side.sign * edges, np.diff(starts) / n / edges[1])
-        for side, (edges, starts) in zip(sides, bins, strict=True)
+        (runs.sign * edges, np.diff(np.r_[0, runs.counts.cumsum()][starts]) / n / edges[1])
+        for runs, (edges, starts) in zip(sides, bins, strict=True)
     ]

@@ -45,15 +45,33 @@ class Split(NamedTuple):
     on_cutoff: tuple[int, str]  # How many rows lie exactly on it, and the side that they are given.
 
 
+def centred(batch: Batch, rule: Rule) -> Array:
+    """Return the running variable less the cutoff, and zero where only rounding parts them."""
+    x = np.subtract(batch.extra["running"], rule.cutoff, dtype=np.float64)
+    x[np.abs(x) <= 4 * np.spacing(abs(rule.cutoff))] = 0.0
+    return x
+
+
+def matters(rule: Rule, reach: float, batch: Batch) -> Array:
+    """Mark the rows within ``reach`` of the cutoff, and the few beyond it that tell how a side goes on.
+
+    Those are its nearest and farthest, and those with least and most treatment, which make a design fuzzy.
+    """
+    x = centred(batch, rule)
+    keep = np.abs(x) <= reach
+    for far in (np.flatnonzero(x < -reach), np.flatnonzero(x > reach)):
+        for values in (x[far], batch.extra.get("dose", batch.arm)[far]) if len(far) else ():
+            keep[far[[values.argmin(), values.argmax()]]] = True
+    return keep
+
+
 def split(batch: Batch, layout: Layout, rule: Rule) -> Split:
     """Sort the rows away from the cutoff, and find whether the treatment follows it exactly."""
     require_at_most(len(layout.design), MOST_COVARIATES, "covariates and levels", "Use coarser categories.")
-    x = batch.extra["running"] - rule.cutoff
+    x = centred(batch, rule)
     order = np.argsort(x)
     x = x[order]
-    rounding = 4 * np.spacing(abs(rule.cutoff))
-    first, last = np.searchsorted(x, -rounding), np.searchsorted(x, rounding, side="right")
-    x[first:last] = 0.0
+    first, last = int(np.searchsorted(x, 0)), int(np.searchsorted(x, 0, side="right"))
     taken = None if rule.treatment is None else batch.extra.get("dose", batch.arm)[order]
     place = rule.at_cutoff or ("below" if taken is not None and _go_below(taken, first, last) else "above")
     middle = last if place == "below" else first
@@ -74,9 +92,7 @@ def split(batch: Batch, layout: Layout, rule: Rule) -> Split:
         return Side(sign, frozen(np.abs(x[own])), frozen(values), frozen(weights), cluster)
 
     sides = [side(-1, below), side(1, above)]
-    return Split(
-        sides, [order[below], order[above]], centres[: len(responses)], step, (int(last - first), place)
-    )
+    return Split(sides, [order[below], order[above]], centres[: len(responses)], step, (last - first, place))
 
 
 def _go_below(taken: Array, first: int, last: int) -> bool:
@@ -122,7 +138,7 @@ def _step(taken: Array | None, middle: int, rule: Rule) -> float | None:
         return float(taken[-1]) - float(taken[0])
     if rule.sharp:
         raise DataError(
-            f"Treatment {rule.treatment!r} contradicts a sharp cutoff in {strays:,} rows. "
+            f"Treatment {rule.treatment!r} contradicts a sharp cutoff in {strays:,} rows or more. "
             "Leave out sharp=True to estimate the fuzzy design, or correct those rows."
         )
     return None
