@@ -1,6 +1,6 @@
 """Pictures of how an effect gives way to hidden bias."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,23 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+class Subject(NamedTuple):
+    """The effect that is drawn. ``row`` names its method, arm and segment."""
+
+    treatment: Name
+    outcome: Name
+    row: str
+
+    def __str__(self) -> str:
+        return f"{self.treatment} on {self.outcome} ({self.row})"
+
+
 @fitted
 def contour_plot(
     model: OmittedVariable,
     bounds: pd.DataFrame | None,
     benchmark: str,
-    treatment: Name,
-    outcome: Name,
+    subject: Subject,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw the estimate that confounders of each strength would leave, and the benchmarks among them."""
@@ -32,9 +42,12 @@ def contour_plot(
     left, errors = model.adjusted(across, up)
     levels = MaxNLocator(8).tick_values(left.min(), left.max())
     lines = ax.contour(across, up, left, levels[levels != 0], colors=GREY, linewidths=0.7, linestyles="solid")
-    ax.clabel(lines, fmt="{:,.12g}".format, fontsize="small")
+    # Each line is labelled where it crosses the diagonal, unless that is so near an edge as to be cut off.
+    toward, steps = np.sign(model.estimate) * left, across[0] / reach[0]
+    crossings = np.interp(-np.sign(model.estimate) * np.asarray(lines.levels), -toward.diagonal(), steps)
+    if places := [tuple(step * reach) for step in crossings if 0.05 < step < 0.95]:
+        ax.clabel(lines, fmt="{:,.12g}".format, fontsize="small", manual=places)
     handles, labels = ax.plot([], [], color=GREY, linewidth=0.7), ["adjusted estimate"]
-    toward = np.sign(model.estimate) * left
     for surface, style, label in [
         (toward, "-", "no effect"),
         (toward - model.critical * errors, "--", "within chance"),
@@ -57,9 +70,13 @@ def contour_plot(
         axis.set_major_formatter(PercentFormatter(1))
     legend(ax, handles, labels, **BESIDE)
     figure = f"{model.estimate:,.0f}" if 1e3 <= abs(model.estimate) < 1e15 else f"{model.estimate:.4g}"
-    title = f"Effect of {treatment} on {outcome}, estimated at {figure}, under a hidden confounder"
+    title = f"Effect of {subject}, estimated at {figure}, under a hidden confounder"
     return finish(
-        ax, title, f"Its share of unexplained {treatment}", f"Its share of unexplained {outcome}", 55
+        ax,
+        title,
+        f"Its share of unexplained {subject.treatment}",
+        f"Its share of unexplained {subject.outcome}",
+        55,
     )
 
 
@@ -68,8 +85,7 @@ def rosenbaum_plot(
     ranks: SignedRanks,
     critical: float,
     level: float,
-    treatment: Name,
-    outcome: Name,
+    subject: Subject,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw the largest p-value that each hidden bias allows."""
@@ -82,14 +98,14 @@ def rosenbaum_plot(
         labels.append(f"critical gamma, {critical:.3g}")
     ax.set(xlim=(1, gamma[-1]), ylim=(0, None))
     legend(ax, handles, labels, loc="best")
-    title = f"Rosenbaum bounds for the effect of {treatment} on {outcome}"
-    return finish(ax, title, f"Gamma: hidden odds ratio of {treatment} within a pair", "One-sided p-value")
+    title = f"Rosenbaum bounds for the effect of {subject}"
+    return finish(
+        ax, title, f"Gamma: hidden odds ratio of {subject.treatment} within a pair", "One-sided p-value"
+    )
 
 
 @fitted
-def e_value_plot(
-    estimate: float, interval: float, treatment: Name, outcome: Name, ax: "Axes | None" = None
-) -> "Axes":
+def e_value_plot(estimate: float, interval: float, subject: Subject, ax: "Axes | None" = None) -> "Axes":
     """Draw the risk ratios, with the treatment and with the outcome, that would overturn the effect."""
     ax, reach, handles, labels = axes(ax, (6, 5)), 3 * estimate - 1.9, [], []
     for value, style, label in [(estimate, "-", "no effect"), (interval, "--", "within chance")]:
@@ -101,8 +117,8 @@ def e_value_plot(
             labels.append(f"{label}: E-value {value:.3g}")
     ax.set(xlim=(1, reach), ylim=(1, reach))
     legend(ax, handles, labels, loc="upper right")
-    title = f"Hidden confounders that would overturn the effect of {treatment} on {outcome}"
-    return finish(ax, title, f"Risk ratio with {treatment}", f"Risk ratio with {outcome}", 50)
+    title = f"Hidden confounders that would overturn the effect of {subject}"
+    return finish(ax, title, f"Risk ratio with {subject.treatment}", f"Risk ratio with {subject.outcome}", 50)
 
 
 @fitted
@@ -132,5 +148,5 @@ def trend_plot(row: pd.Series, title: str, time: Name, level: float, ax: "Axes |
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.set_xlim(drifts.min(), drifts.max())
     legend(ax, handles, labels, **BESIDE)
-    xlabel = f"Drift of the treated from the comparison units, per {time}"
+    xlabel = f"Drift from the comparison units, per period of {time}"
     return finish(ax, f"{title}, if trends are not parallel", xlabel, "Effect", 60)

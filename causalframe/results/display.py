@@ -107,3 +107,12 @@ def as_html(sentence: str, table: pd.DataFrame | None, assumption: str, checks: 
         f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(sentence)}</b></p>{shown}'
         f'{paragraphs}<ul style="list-style:none;padding-left:0">{items}</ul></div>'
     )
+
+
+def row_name(index: pd.Index, row: int) -> str:
+    """Return a row's method, then its arm and segments where they set it apart from the others."""
+    method, _, *others = index[row]
+    own = zip(index.names[2:], others, strict=True)
+    return ", ".join(
+        [str(method), *(f"{name} {value}" for name, value in own if len(index.unique(name)) > 1)]
+    )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from ..core.errors import DataError
@@ -74,11 +75,14 @@ class Sensitivity(display.Shown):
         """The odds ratio of treatment within pairs at which the signed-rank test stops being significant."""
         return self._only("gamma_critical")
 
-    def plot(self, kind: str | None = None, ax: "Axes | None" = None, row: int = 0) -> "Axes":
-        """Draw the ``"contour"``, ``"rosenbaum"`` or ``"e_value"`` plot for a ``row`` of the table."""
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None, row: int | None = None) -> "Axes":
+        """Draw the ``"contour"``, ``"rosenbaum"`` or ``"e_value"`` plot for a ``row`` of the table.
+
+        By default that is the row which printing explains, an adjusted one if there is any.
+        """
         from ..plots import sensitivity as plots
 
-        choose("row", row, range(len(self.table)))
+        row = self._row(row)
         figures, outcome = self.table.iloc[row].dropna(), self.table.index[row][1]
         offered = {
             "contour": row in self.models,
@@ -90,18 +94,16 @@ class Sensitivity(display.Shown):
             raise DataError("This effect has no interval, so there is nothing to draw. Choose another row.")
         kind = kind or ("rosenbaum" if row in self.ranks and not self.benchmark else kinds[0])
         choose("kind", kind, kinds)
+        subject = plots.Subject(self.treatment, outcome, display.row_name(self.table.index, row))
         if kind == "rosenbaum":
-            return plots.rosenbaum_plot(
-                self.ranks[row], figures["gamma_critical"], self.level, self.treatment, outcome, ax
-            )
+            return plots.rosenbaum_plot(self.ranks[row], figures["gamma_critical"], self.level, subject, ax)
         if kind == "e_value":
-            return plots.e_value_plot(figures["e_value"], figures["e_value_ci"], self.treatment, outcome, ax)
-        return plots.contour_plot(
-            self.models[row], self.benchmarks.get(row), self.benchmark, self.treatment, outcome, ax
-        )
+            return plots.e_value_plot(figures["e_value"], figures["e_value_ci"], subject, ax)
+        return plots.contour_plot(self.models[row], self.benchmarks.get(row), self.benchmark, subject, ax)
 
-    def sentences(self, row: int = 0) -> list[str]:
-        """Say what each figure means for the effect in a ``row`` of the table."""
+    def sentences(self, row: int | None = None) -> list[str]:
+        """Say what each figure means for the effect in a ``row`` of the table, by default the printed one."""
+        row = self._row(row)
         found, said = self.table.iloc[row].dropna(), []
         both = f"both {self.treatment} and {self.table.index[row][1]}"
         if (gamma := found.get("gamma_critical")) == 1:
@@ -128,6 +130,19 @@ class Sensitivity(display.Shown):
             )
         return said
 
+    def _row(self, row: int | None = None) -> int:
+        """Return the row asked for, or else the first with figures of the last method that has any."""
+        if row is not None:
+            choose("row", row, range(len(self.table)))
+            return row
+        methods = self.table.index.get_level_values(0)
+        known = self.table.drop(columns="estimate").notna().any(axis=1).to_numpy()
+        adjusted = methods != "unadjusted"
+        rows = np.flatnonzero(known & adjusted if adjusted.any() else known)
+        if not len(rows):
+            return int(adjusted.argmax())
+        return min(self.ranks or self.benchmarks or rows[methods[rows] == methods[rows[-1]]].tolist())
+
     def _benchmarked(self, adjusted: pd.Series, estimate: float) -> str:
         adjusted = adjusted.dropna()
         if adjusted.empty:
@@ -145,7 +160,7 @@ class Sensitivity(display.Shown):
         return display.only(self.table, column)
 
     def _parts(self) -> tuple[str, pd.DataFrame, str, tuple[()]]:
-        said = self.sentences(row := min(self.ranks or self.benchmarks or [len(self.table) - 1]))
+        said = self.sentences(row := self._row())
         advice = "Trust the effect if nothing left out of the covariates could plausibly be that strong."
         lead = f"Sensitivity of the effect of {self.treatment} to hidden bias."
         if len(self.table) > 1:

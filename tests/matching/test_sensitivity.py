@@ -202,3 +202,18 @@ def test_plots_and_html_show_labels_as_typed(frame):
     assert "<b>$y$" not in found._repr_html_()
     for kind in ("contour", "rosenbaum", "e_value"):
         assert r"<b>\$y\$" in found.plot(kind).get_title()
+
+
+@pytest.mark.parametrize("methods", [["ipw", "aipw"], ["aipw", "ols"]])
+def test_a_list_of_methods_is_explained_and_drawn_by_an_adjusted_one(methods):
+    roles = {"treatment": "qsmk", "outcome": "wt82_71", "covariates": ["sex", "age", "wt71"]}
+    found = cf.datasets.nhefs().causal.ate(**roles, method=methods).sensitivity()
+    assert found.sentences() == found.sentences(2) != found.sentences(0)
+    assert f"for {methods[1]}," in str(found)
+    assert f"({methods[1]})" in found.plot("e_value").get_title()
+    assert "(unadjusted)" in found.plot(row=0).get_title()
+    ax = found.plot()
+    title = " ".join(ax.get_title().split())
+    assert f"({methods[1]}), estimated at {found.table['estimate'].iloc[2]:.4g}" in title
+    places = ax.transLimits.transform([label.get_position() for label in ax.texts])
+    assert len(places) > 2 and (abs(places - 0.5) < 0.46).all()
