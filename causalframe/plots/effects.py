@@ -21,11 +21,23 @@ class _Crowded(DataError):
     """A plot would have too many panels."""
 
 
-def effects(table: pd.DataFrame, look: Look, ax: "Axes | None" = None, **options: Any) -> "Axes":
-    """Draw lines if a segment column is time, and otherwise a forest; or a heatmap, if neither fits."""
-    timed = "time" in options or time_level(table) is not None
+def effects(
+    table: pd.DataFrame,
+    look: Look,
+    ax: "Axes | None" = None,
+    time: Any = None,
+    cohort: Any = None,
+    **options: Any,
+) -> "Axes":
+    """Draw lines if a segment column is time, and otherwise a forest; or a heatmap, if neither fits.
+
+    ``time=False`` says that no column is. ``cohort`` is as for ``over_time``.
+    """
+    along = time_level(table) if time is None else time
     try:
-        return (over_time if timed else forest)(table, look, ax, **options)
+        if along is None or along is False:
+            return forest(table, look, ax, **options)
+        return over_time(table, look, ax, along, None if cohort == along else cohort, **options)
     except _Crowded:
         if options:  # They were meant for points and lines.
             raise
@@ -83,21 +95,30 @@ def _forest_facets(table: pd.DataFrame, look: Look) -> tuple[Facet, Facet, Facet
 
 @fitted
 def over_time(
-    table: pd.DataFrame, look: Look, ax: "Axes | None" = None, time: Any = None, **options: Any
+    table: pd.DataFrame,
+    look: Look,
+    ax: "Axes | None" = None,
+    time: Any = None,
+    cohort: Any = None,
+    **options: Any,
 ) -> "Axes":
-    """Draw a line and a band for each segment against ``time``: by default the ``by`` column that is one."""
+    """Draw a line and a band for each segment against ``time``: by default the ``by`` column that is one.
+
+    ``cohort`` names a level that holds times of adoption. Each gets a panel, with that time marked.
+    """
     time = time or time_level(table) or [None, *segments(table)][-1]
     if time not in segments(table):
         raise DataError('kind="time" needs a column of times. Estimate with it in by=, and name it as time=.')
     others = [name for name in varying(table) if name != time]
     arms = [name for name in others if name in ("method", "arm")]
     choices = (
-        Facet.of(table, own, look) for own in ([n for n in others if n in segments(table)] or arms, arms, [])
+        Facet.of(table, own, look)
+        for own in ([n for n in others if n in segments(table) and n != cohort] or arms, arms, [])
     )
     series = next(choice for choice in choices if choice.size <= len(COLOURS))
     split = Facet.of(table, [name for name in others if name not in series.levels], look)
     count, same_units = _require_panels(split.size), "outcome" not in others
-    columns = min(count, 3 if count <= 9 else 5 if count <= 25 else 8)
+    columns = min(count, 2 if count == 4 else 3 if count <= 9 else 5 if count <= 25 else 8)
     size = (3.4 + series.inches() / columns, 4.2 if count == 1 else 3.2 if count <= 9 else 2.2)
     found = panels(ax, count, columns, size, sharex=True, sharey=same_units)
     for at, own in enumerate(found):
@@ -112,11 +133,21 @@ def over_time(
             for value in look.overall_of(part):
                 marked.append(own.axhline(value, color=shade, linestyle="--", linewidth=1.2))
         own.axhline(look.no_effect, color=GREY, linewidth=0.8, zorder=0)
+        if cohort is not None:
+            start = table.index.get_level_values(cohort)[split.codes == at][0]
+            _mark_adoption(own, when[table.index.get_level_values(time).isin([start])])
         look.format(own.yaxis, 6)
         left, bottom = edges(found, at)
         ylabel = look.axis_label(table, count > 1) * left
         finish(own, split.labels[at], str(time) * bottom, ylabel, 34)
     return head(found, ax is None, look, series, handles, bool(marked))
+
+
+def _mark_adoption(ax: "Axes", places: Any) -> None:
+    for place in places[:1]:
+        line = ax.axvline(place, color=GREY, linewidth=1, linestyle=":", zorder=0)
+        look: dict[str, Any] = {"color": GREY, "fontsize": "x-small", "va": "top", "rotation": 90}
+        ax.annotate("adoption", (0.5, 1), (2, -2), xycoords=line, textcoords="offset points", **look)
 
 
 def _time_axis(ax: "Axes", index: Any, time: Any) -> Any:

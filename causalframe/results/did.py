@@ -33,16 +33,20 @@ class TrendBounds(display.Shown):
     time: Name
     level: float
 
-    def plot(self, ax: "Axes | None" = None, row: int = 0) -> "Axes":
-        """Draw the effect that each drift would leave, for a ``row`` of the table."""
+    def plot(self, ax: "Axes | None" = None, row: int | None = None) -> "Axes":
+        """Draw the effect that each drift would leave, for a ``row`` of the table, or the printed one."""
+        row = self._first if row is None else row
         choose("row", row, np.flatnonzero(self.table["drift"].notna()).tolist())
-        method, outcome, _, *segment = self.table.index[row]
-        where = f" ({', '.join(map(str, [method, *segment]))})" * (len(self.table) > 1)
+        title = f"Effect on {self.table.index[row][1]} ({display.row_name(self.table.index, row)})"
         figures = self.effects.assign(pre_drift=self.table["pre_drift"]).iloc[row]
-        return trend_plot(figures, f"Effect on {outcome}{where}", self.time, self.level, ax)
+        return trend_plot(figures, title, self.time, self.level, ax)
+
+    @property
+    def _first(self) -> int:
+        return int(self.table["drift"].notna().argmax())
 
     def _parts(self) -> tuple[str, pd.DataFrame, str, tuple[()]]:
-        row = self.table["drift"].notna().argmax()
+        row = self._first
         found = self.table.iloc[row]
         drift, weaker, before = map(display.number, found[["drift", "drift_interval", "pre_drift"]])
         where = f"For {', '.join(map(str, self.table.index[row]))}: to" if len(self.table) > 1 else "To"
@@ -88,7 +92,7 @@ class DifferenceInDifferences(Effects):
         columns = {**points.columns, "band_low": band[0], "band_high": band[1]}
         table = table.assign(band_low=band[0], band_high=band[1])
         reference = self.drifts["reference"].max()
-        across = "{period} relative to {cohort}".format_map(self.axis_names)
+        across = "Periods of {period} since {cohort}".format_map(self.axis_names)
         picture = partial(event_study, table, self.story.title, across, self.level, reference)
         return replace(points, columns=columns, plots={"event_study": picture})
 
@@ -161,6 +165,10 @@ def _plot_named(effects: Effects, names: Mapping[Any, Name], **options: Any) -> 
     named = replace(
         effects, index=effects.index.set_names([names.get(own, own) for own in effects.index.names])
     )
+    if "cohort" in effects.index.names:
+        options["cohort"] = names.get("cohort", "cohort")
+        if "period" not in effects.index.names:  # Cohorts are separate groups, which no line should join.
+            options.setdefault("time", False)
     time = options.get("time", time_level(effects.table))
     if time in names and ("time" in options or time_level(named.table) != names[time]):
         options["time"] = names[time]

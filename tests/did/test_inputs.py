@@ -267,11 +267,29 @@ def test_a_common_trend_is_not_taken_for_attrition(frame):
 def test_plots_use_the_names_of_the_columns(frame):
     frame = frame.rename(columns={"time": "week", "first": "launch"}).assign(y=frame["y"] + 5e6)
     result = frame.causal.did(**PANEL | {"time": "week", "first_treated": "launch"})
-    assert result.plot().get_xlabel() == "week relative to launch"
-    assert frame.causal.did(**SWITCH | {"time": "week"}).plot().get_xlabel() == "week relative to start of on"
+    assert result.plot().get_xlabel() == "Periods of week since launch"
+    assert (
+        frame.causal.did(**SWITCH | {"time": "week"}).plot().get_xlabel()
+        == "Periods of week since start of on"
+    )
     assert result.by_period.plot(time="period").get_xlabel() == "week"
     assert result.by_cohort.plot().get_yticklabels()[0].get_text() == "launch 3"
     terse = frame.rename(columns={"week": "s"}).causal.did(**SWITCH | {"time": "s"})
     assert terse.by_period.plot().get_xlabel() == "s"
     (ax := result.plot("trends")).figure.canvas.draw()
     assert not ax.yaxis.get_offset_text().get_text()
+
+
+def test_dated_cohorts_are_drawn_apart(frame):
+    day = {
+        name: pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * frame[name], "D") for name in ("time", "first")
+    }
+    result = frame.assign(time=day["time"], first=day["first"].where(frame["first"] > 0)).causal.did(**PANEL)
+    cohorts = result.by_cohort.index.get_level_values("cohort")
+    assert [tick.get_text() for tick in result.by_cohort.plot().get_yticklabels()] == list(
+        cohorts.astype(str)
+    )
+    panels = result.group_time.plot().figure.axes
+    marks = [line.get_xdata()[0] for ax in panels for line in ax.lines if line.get_linestyle() == ":"]
+    assert len(panels) == len(cohorts) and list(map(pd.Timestamp, marks)) == list(cohorts)
+    assert " ".join(result.sensitivity().plot().get_xlabel().split()).endswith("per period of time")
