@@ -16,6 +16,7 @@ from ..inference.intervals import t_tail
 
 MANY_ROWS = 0.1  # Losing more than this share of the rows is worth a warning.
 _GLANCE = 60
+_STRAY = 0.1  # Of the second largest arm.
 
 
 def input_details(sample: Sample, counts: Array, owners: Sequence[Name] = ()) -> dict[str, Any]:
@@ -112,15 +113,23 @@ def repeated_units(sample: Sample, assigned: Any, causes: Iterable[Name] = ()) -
             )
             for name in source.compressed.kept.cluster[:1]
         ]
+    arm = _main_arms(assigned)
     for name in source.id_columns():
         if name not in used:
             # A glance rules out most columns: amounts, and categories that both arms have.
             glance = source.peek(name, _GLANCE)
-            if _could_be_ids(glance) and _mixing(glance, assigned[:_GLANCE])[0] < 3:
-                mixed, by_chance, unlikely = _mixing(source.peek(name), assigned)
+            if _could_be_ids(glance) and _mixing(glance, arm[:_GLANCE])[0] < 3:
+                mixed, by_chance, unlikely = _mixing(source.peek(name), arm)
                 if unlikely and mixed <= 0.03 * by_chance:
                     return [_repeats(name)]
     return []
+
+
+def _main_arms(assigned: Any) -> Array:
+    """Code the arms, with -1 for one of a few stray rows, which a peek may meet or miss by luck."""
+    arm = pd.factorize(assigned)[0]
+    rows = np.bincount(arm[arm >= 0], minlength=2)
+    return np.where(rows[arm] >= _STRAY * np.sort(rows)[-2], arm, -1)
 
 
 def _could_be_ids(values: Any) -> bool:
@@ -129,14 +138,15 @@ def _could_be_ids(values: Any) -> bool:
     return bool(values.dtype.kind != "b")
 
 
-def _mixing(values: Any, assigned: Any) -> tuple[int, float, bool]:
+def _mixing(values: Any, arm: Array) -> tuple[int, float, bool]:
     """Return how many values are in several arms, how many would be by chance, and if none would be odd."""
     try:
-        value, arm = pd.factorize(values)[0], pd.factorize(assigned)[0]
+        value = pd.factorize(values)[0]
     except (TypeError, NotImplementedError):  # Lists and the like are not ids.
         return 0, 0.0, False
+    rows = np.bincount(arm[arm >= 0], minlength=2)
     value, arm = (codes[(value >= 0) & (arm >= 0)] for codes in (value, arm))
-    sizes, shares = np.bincount(value), np.bincount(arm) / max(len(arm), 1)
+    sizes, shares = np.bincount(value), np.bincount(arm, minlength=len(rows)) / max(len(arm), 1)
     repeated = sizes > 1
     if not repeated.any():
         return 0, 0.0, False
@@ -147,9 +157,10 @@ def _mixing(values: Any, assigned: Any) -> tuple[int, float, bool]:
         > 0
     )
     alike = (shares ** sizes[repeated, None]).sum(axis=1)
-    unlikely = (
-        np.log(alike + 1e-300).sum() < np.log(1e-4) and len(alike) >= 6 and (table.sum(axis=0) >= 2).all()
-    )
+    # Values that repeat in only some arms describe the treatment. An arm is excused if few repeats were due.
+    repeats, due = table.sum(axis=0) >= 2, rows / rows.sum() * sizes[repeated].sum() >= 20
+    widespread = repeats.sum() >= 2 and repeats[due].all()
+    unlikely = np.log(alike + 1e-300).sum() < np.log(1e-4) and len(alike) >= 6 and widespread
     return int((table.sum(axis=1) > 1).sum()), float((1 - alike).sum()), bool(unlikely)
 
 

@@ -154,3 +154,16 @@ def test_clean_experiments_pass(runs, design, arguments):
 
     alarms = [found for found in map(warns, range(runs)) if found]
     assert len(alarms) <= 0.05 * runs, alarms
+
+
+@pytest.mark.parametrize("strays", [0, 1, 3, 10])
+def test_repeated_units_are_seen_whatever_strays_a_peek_meets(strays):
+    user = D.index // 2
+    arm = np.where(np.isin(D.index, 2 * np.arange(strays)), 2, user % 2)
+    assert "cluster='user'" in ate({"user": user, "t": arm}).checks.loc["repeated_units", "message"]
+
+
+def test_labels_that_only_some_arms_have_are_not_units():
+    arm = D.index % 3
+    creative = np.where(arm > 0, D.index % 12, np.nan)
+    assert "repeated_units" not in ate({"creative": creative, "t": arm}).checks.index
