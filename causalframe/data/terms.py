@@ -1,6 +1,7 @@
 """Covariates: a column's name, else a formulaic term."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +51,7 @@ class Formula:
     name: str
     inputs: list[Name]
     coders: dict[Name, Coder]
+    types: dict[Name, Any]  # Of the inputs that an operator needs as other than floats or categories.
     labels: list[Name] = field(default_factory=list)
     spec: Any = None
     whole: Array | None = None
@@ -68,9 +70,7 @@ class Formula:
         if name not in self.coders:
             return numbers(source.peek(name), name).astype(np.float64)
         labels = self.coders[name].labels
-        return pd.Categorical.from_codes(
-            labels.get_indexer(pd.Index(source.peek(name)).astype(object)), labels
-        )
+        return _categories(labels.get_indexer(pd.Index(source.peek(name)).astype(object)), self.coders[name])
 
     def evaluate(self, chunk: Chunk) -> Array:
         """Return the term's columns, with NaN where an input is missing."""
@@ -90,6 +90,7 @@ class Formula:
         """Evaluate the term on complete rows. The first call fixes its columns."""
         from formulaic import model_matrix
 
+        frame = frame.astype(self.types) if self.types else frame
         with np.errstate(all="ignore"):
             matrix = model_matrix(
                 self.spec or f"1 + {self.name}", frame, context={}, na_action="ignore", output="numpy"
@@ -105,7 +106,11 @@ class Formula:
             return numbers(chunk.columns[name], name).astype(np.float64)
         codes = np.empty(chunk.rows.stop - chunk.rows.start, np.int32)
         self.coders[name].write(chunk.columns[name], chunk.rows, codes)
-        return pd.Categorical.from_codes(codes, self.coders[name].labels)
+        return _categories(codes, self.coders[name])
+
+
+def _categories(codes: Any, coder: Coder) -> pd.Categorical:
+    return pd.Categorical.from_codes(codes, coder.labels, coder.ordered)
 
 
 def resolve(term: Name, source: Source) -> Number | Coder | Formula:
@@ -166,9 +171,9 @@ def _formula(term: str, source: Source) -> Formula:
         coders: dict[Name, Coder] = {n: coder for n, coder in columns.items() if isinstance(coder, Coder)}
         width = int(np.prod([len(coder.labels) for coder in coders.values()], dtype=float))
         require_at_most(width, COEFFICIENTS, f"columns in the term {term!r}", "Use coarser categories.")
-        formula = Formula(term, list(inputs), coders)
+        formula = Formula(term, list(inputs), coders, _operand_types(term, columns, source))
         if _is_rowwise(term, source):
-            first = {name: pd.Categorical.from_codes([0], coder.labels) for name, coder in coders.items()}
+            first = {name: _categories([0], coder) for name, coder in coders.items()}
             formula.matrix(pd.DataFrame({name: first.get(name, [1.0]) for name in inputs}))
             return formula
         require_memory(8 * width * source.n_rows, f"The term {term!r}", "Add it to the data as a column.")
@@ -183,8 +188,27 @@ def _formula(term: str, source: Source) -> Formula:
         ) from error
     except (TypeError, ValueError) as error:
         raise DataError(
-            f"The term {term!r} does not give a number for each row. If it gives labels, write 'C({term})'."
+            f"The term {term!r} does not give a number for each row ({error}). "
+            f"If it gives labels, write 'C({term})'."
         ) from error
+
+
+def _operand_types(term: str, columns: Mapping[str, Number | Coder], source: Source) -> dict[Name, Any]:
+    """Return the types that operators need: booleans for logic, and a column's own order to compare."""
+    types: dict[Name, Any] = {}
+    for name, column in columns.items():
+        own, peeked = re.escape(name), source.peek(name)
+        uses = re.finditer(rf"`{own}`|Q\(['\"]{own}['\"]\)|(?<![\w.'\"`]){own}(?![\w'\"`])", term)
+        beside = [term[: use.start()].rstrip(" (=")[-1:] + term[use.end() :].lstrip(" )")[:1] for use in uses]
+        if isinstance(column, Number):
+            if set("~&|^") & set("".join(beside)) and pd.api.types.infer_dtype(peeked) == "boolean":
+                types[name] = bool
+        elif all(set("<>") & set(signs) for signs in beside):  # A bound need not occur in any row.
+            if kind_of(peeked) == "text":
+                types[name] = object
+            elif column.ordered and column.labels.isin(peeked.dtype.categories).all():
+                types[name] = peeked.dtype
+    return types
 
 
 def _is_rowwise(term: str, source: Source) -> bool:
