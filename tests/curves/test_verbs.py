@@ -329,3 +329,16 @@ def test_panels_may_be_given():
     assert [len(ax.lines) for ax in places] == [2, 2, 0]
     with pytest.raises(cf.DataError, match="2 panels"):
         result.plot(ax=places)
+
+
+@pytest.mark.parametrize(("values", "step"), [(57, 1), (130, 1), (75, 0.1)])
+def test_bins_of_a_lattice_hold_equally_many_of_its_points(values, step):
+    frame = shops(40 * values).assign(ads=np.arange(40 * values) % values * step)
+    counts = frame.causal.zmean(**CURVE).histograms[0].counts
+    assert set(counts[:-1]) == {40 * -(-values // 50)}
+
+
+@pytest.mark.filterwarnings("ignore::causalframe.CausalWarning")
+def test_support_that_fades_leaves_no_stripe():
+    curve = cf.datasets.nhefs().causal.zmean(x="smokeyrs", y="wt82_71", z=["age", "sex", "wt71"])
+    assert curve.table["supported"].is_monotonic_decreasing and curve.table["supported"].nunique() == 2

@@ -43,14 +43,20 @@ def supported(seen: Survey, coverage: Coverage, doses: Array) -> Array:
         lacking = np.any([pairs[doses].any(axis=1) for pairs in _absent_categories(seen)], axis=0)
         return (np.array(spanned) >= 0.9 - 10 / sizes[doses]) & ~lacking
     ends, half = sizes.cumsum(), max(0.025 * sizes.sum(), 40)
-    spanned = []
-    for place in _bin(seen.edges, doses):
-        rank = np.clip(ends[place] - sizes[place] / 2, half, ends[-1] - half)
+
+    def around(rank: float) -> float:
+        rank = np.clip(rank, half, ends[-1] - half)
         close = (ends > rank - half) & (ends - sizes < rank + half)
+        return _spanned(coverage.near[close].sum(axis=0), coverage.everyone[0])
+
+    def enough(place: int) -> bool:
         if place in (0, len(sizes) - 1):  # Far in a tail, the rows nearest in rank are not near at all.
-            close = [place]
-        spanned.append(_spanned(coverage.near[close].sum(axis=0), coverage.everyone[0]))
-    return (np.array(spanned) >= 0.5) & _observed(seen, doses)
+            return _spanned(coverage.near[place], coverage.everyone[0]) >= 0.5
+        own = around(rank := ends[place] - sizes[place] / 2)
+        # A span rests on two extreme rows, so a near miss with enough on both sides of it is chance.
+        return own >= 0.5 or (own >= 0.4 and min(around(rank - 2 * half), around(rank + 2 * half)) >= 0.5)
+
+    return np.array([enough(place) for place in _bin(seen.edges, doses)]) & _observed(seen, doses)
 
 
 def support_check(layout: Layout, seen: Survey, labels: pd.Index, good: Array, chosen: bool) -> Check:

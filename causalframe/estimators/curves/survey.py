@@ -99,11 +99,29 @@ def default_doses(x: Distribution) -> Array:
 
 
 def _edges(x: Distribution) -> Array:
-    """Return the edges of even bins. Where x takes few values, they fall between them."""
+    """Return the edges of even bins. Where x takes few values, they fall between them.
+
+    On a lattice, such as whole years, every bin spans the same number of its points.
+    """
     low, high, inside = _middle(x, 0.005)
+    if step := _lattice_step(x.least[inside], x.greatest[inside]):
+        first = x.least[inside][0]
+        start, stop = np.round((np.array([low, high]) - first) / step)
+        each = np.ceil((stop - start + 1) / BINS)
+        if each <= 20 and (stop - start + 1) / each <= inside.sum() * 2:
+            return first + step * (start - 0.5 + each * np.arange(np.ceil((stop - start + 1) / each) + 1))
     count = min(int(inside.sum()), BINS)
     half = (high - low) / max(count - 1, 1) / 2
     return np.linspace(low - half, high + half, count + 1)
+
+
+def _lattice_step(least: Array, greatest: Array) -> float:
+    """Return the step of which all bins' extremes are whole multiples apart, or zero if there is none."""
+    if len(least) < 2:
+        return 0.0
+    step = (least[1:] - greatest[:-1]).min()
+    places = (np.r_[least, greatest] - least[0]) / step
+    return float(step) if np.abs(places - places.round()).max() < 0.01 else 0.0
 
 
 def _middle(x: Distribution, tail: float) -> tuple[float, float, Array]:
