@@ -143,7 +143,7 @@ def test_the_bootstrap_takes_outcomes_with_different_missing_rows(absorb):
 
 
 def test_a_block_of_singletons_changes_nothing(monkeypatch):
-    frame = trial().assign(g=lambda f: f["g"].mask(f.index < 100, f.index + 10))
+    frame = trial().assign(g=lambda f: np.where(f.index < 100, f.index + 10, f["g"]))
     expected = ate(frame, absorb="g", cluster="g", shares="equal")
     monkeypatch.setattr(source, "block_rows", lambda width: 50)
     assert_frame_equal(ate(frame, absorb="g", cluster="g").table, expected.table)
