@@ -37,7 +37,7 @@ class DensityTest(NamedTuple):
 
 def density_test(tally: Rows | Binned, bandwidths: Sequence[float] | None = None) -> DensityTest:
     """Compare the two sides' densities at the cutoff."""
-    n = sum(int(runs.counts.sum()) for runs in tally.runs)
+    n = sum(runs.n for runs in tally.runs)
     steps = [_distribution(runs, n) for runs in tally.runs]
     bandwidths = bandwidths or _bandwidths(tally.runs, steps, n)
     fits = [LocalFit(side, width, 3, TRIANGULAR) for side, width in zip(steps, bandwidths, strict=True)]
@@ -50,8 +50,8 @@ def density_test(tally: Rows | Binned, bandwidths: Sequence[float] | None = None
 
 def _distribution(runs: Runs, n: int) -> Side:
     """Return a side with one column: each run's mean distribution function, less that at the cutoff."""
-    if len(runs.counts) == runs.counts.sum():
-        ranks, weights = np.arange(float(len(runs.counts))) + (runs.sign > 0), np.empty(0)
+    if runs.single:
+        ranks, weights = np.arange(runs.sign > 0, runs.n + (runs.sign > 0), dtype=float), np.empty(0)
     else:
         ranks, weights = runs.counts.cumsum() - (runs.counts - runs.sign * runs.ties) / 2, runs.counts
     return Side(
@@ -63,18 +63,18 @@ def _jackknife(fit: LocalFit, runs: Runs, n: int) -> Array:
     """Return a row's score in the slope, by run. A slope's weights sum to zero, so other rows have none."""
     influence = fit.weigh(fit.inverse[1] / fit.bandwidth / (n - 1))
     # What a row adds is the weight of those after it; tied rows all count as the first of them.
-    counts, ties = (runs.counts[: fit.n], runs.ties[: fit.n]) if len(fit.side.weights) else (1, 1)
+    counts, ties = (1, 1) if runs.single else (runs.counts[: fit.n], runs.ties[: fit.n])
     return np.cumsum(influence) - influence * (0.5 + runs.sign * (ties - 2) / (2 * counts))
 
 
 def _squares(scores: Array, runs: Runs) -> float:
-    return float((runs.counts[: len(scores)] * scores**2).sum())
+    return runs.total(scores**2)
 
 
 def _moments(sides: Sequence[Runs], n: int) -> tuple[float, float]:
     """Return the mean and standard deviation of the running variable less the cutoff."""
-    mean = sum(runs.sign * (runs.counts * runs.distance).sum() for runs in sides) / n
-    return mean, np.sqrt(sum(_squares(runs.distance - runs.sign * mean, runs) for runs in sides) / (n - 1))
+    mean = sum(runs.sign * runs.total(runs.distance) for runs in sides) / n
+    return mean, np.sqrt((sum(_squares(runs.distance, runs) for runs in sides) - n * mean**2) / (n - 1))
 
 
 def _constants(degree: int, power: int, slope: float) -> tuple[float, float]:

@@ -80,7 +80,7 @@ def fit_discontinuity(rule: Rule, sample: Sample) -> Fit:
         "bias_bandwidth": widths[1],
         "bias_corrected": float(effect.corrected),
         "conventional_std_error": jump.conventional_error(effect.mix),
-        "rows_per_side": tuple(int(runs.counts.sum()) for runs in tally.runs),
+        "rows_per_side": tuple(runs.n for runs in tally.runs),
         "rows_within_bandwidth": tuple(fit.n for fit in jump.fits),
         "rows_at_cutoff": parts.on_cutoff[0],
         "density_test": test._asdict() | {"statistic": test.statistic, "p_value": test.p_value},

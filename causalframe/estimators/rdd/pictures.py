@@ -93,9 +93,9 @@ def _curves(jump: Jump, mix: Array, centre: float) -> list[plots.Curve]:
 
 
 def _histograms(sides: Sequence[Runs], bandwidths: Sequence[float]) -> list[tuple[Array, Array]]:
-    n = sum(runs.counts.sum() for runs in sides)
+    n = sum(runs.n for runs in sides)
     bins = [_bins(runs.distance, runs.distance, 2 * max(bandwidths)) for runs in sides]
     return [
-        (runs.sign * edges, np.diff(np.r_[0, runs.counts.cumsum()][starts]) / n / edges[1])
+        (runs.sign * edges, np.diff(runs.rows_before(starts)) / n / edges[1])
         for runs, (edges, starts) in zip(sides, bins, strict=True)
     ]

@@ -23,6 +23,19 @@ class Runs(NamedTuple):
     distance: Array
     counts: Array
     ties: Array  # How many rows of the run share each of its values.
+    n: int  # All the side's rows.
+
+    @property
+    def single(self) -> bool:
+        """Whether each run is one row, which spares passes over the counts."""
+        return len(self.counts) == self.n
+
+    def rows_before(self, places: Array) -> Array:
+        return places if self.single else np.r_[0, self.counts.cumsum()][places]
+
+    def total(self, values: Array) -> float:
+        """Sum over rows the values of the nearest runs."""
+        return float((values if self.single else values * self.counts[: len(values)]).sum())
 
 
 class Rows:
@@ -31,9 +44,10 @@ class Rows:
     def __init__(self, sides: Sequence[Side]) -> None:
         self.sides, self.runs = sides, []
         for side in sides:
-            counts = np.diff(side.edges)
-            distance = side.distance if len(counts) == len(side.distance) else side.distance[side.edges[:-1]]
-            self.runs.append(Runs(side.sign, distance, counts, counts))
+            distance, counts = side.distance, np.broadcast_to(1, n := len(side.distance))
+            if side.distinct < n:
+                distance, counts = distance[side.edges[:-1]], np.diff(side.edges)
+            self.runs.append(Runs(side.sign, distance, counts, counts, n))
 
     def by_cluster(self, scores: Sequence[Array]) -> Array | None:
         """Sum by cluster, if there are any, what each row of the nearest runs scores."""
@@ -51,11 +65,12 @@ class Binned:
         least, greatest, counts, total = sample.reduce(partial(_Bins.of, rule)).columns
         middle = np.searchsorted(least, 0, "right" if on_cutoff == "below" else "left")
         tied = least == greatest
-        columns = np.abs(np.where(tied, least, total / counts)), counts, np.where(tied, counts, 1)
+        distance, ties = np.abs(np.where(tied, least, total / counts)), np.where(tied, counts, 1)
         self.sample, self.rule, self.least = sample, rule, least
+        sides = {-1: np.arange(middle)[::-1], 1: np.arange(middle, len(least))}
         self.runs = [
-            Runs(-1, *(column[:middle][::-1] for column in columns)),
-            Runs(1, *(column[middle:] for column in columns)),
+            Runs(sign, distance[own], counts[own], ties[own], int(counts[own].sum()))
+            for sign, own in sides.items()
         ]
 
     def by_cluster(self, scores: Sequence[Array]) -> Array | None:
