@@ -18,7 +18,7 @@ from ..harness import Seconds, Workload
 
 FILE_ROWS = 2_000_000
 COLUMNS = ["arm", "y", "x0", "x1"]
-PASSES = 2  # A shorter third one, over the treatment alone, is timed but not counted.
+PASSES = 2  # Dask's shorter ones, for lengths and the treatment's levels, are timed but not counted.
 
 
 class Files:

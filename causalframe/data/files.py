@@ -25,6 +25,7 @@ M = TypeVar("M")
 _PIECE = 500_000  # Smaller row groups of a file are read together, up to this many rows.
 _HUGE = 4_000_000  # A larger row group is read in parts.
 _PEEKED = 16_384
+_WIDE = 16  # Decoding needs room in the cache too, so no block is longer than one of so many columns.
 
 
 class Piece(NamedTuple):
@@ -158,7 +159,7 @@ class DatasetSource(ArrowSource):
 
     def _tables(self, piece: Piece, names: Sequence[Name]) -> Iterator[pa.Table]:
         """Yield a piece a block at a time, so that each is still in the cache when it is summed."""
-        size, coded, held, rows = block_rows(2 * len(names)), self._coded(piece, names), [], 0
+        size, coded, held, rows = block_rows(max(len(names), _WIDE)), self._coded(piece, names), [], 0
         if coded or any(pa.types.is_dictionary(self.schema.field(name).type) for name in names):
             size = min(piece.stored, 1 << 20)  # Arrow builds a dictionary anew for each batch.
         with self._unchanged(piece.fragment):
