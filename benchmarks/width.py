@@ -144,6 +144,8 @@ FRAMES = {"impact": hours, "synth": markets, "synth, sdid": markets}  # The othe
 
 
 def drawn(result, *kind):
+    if kind and not isinstance(result, cf.Effects):
+        raise AttributeError("Only effects have these kinds of plot.")
     np.ravel(result.plot(*kind))[0].figure.savefig(io.BytesIO(), format="png")
     plt.close("all")
 
