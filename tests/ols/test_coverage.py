@@ -4,7 +4,7 @@ import pytest
 from benchmarks.designs.experiments import DESIGNS
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalframe.CausalWarning")
-MISS = pytest.mark.xfail(strict=True, reason="HC2 covers 87% here, and the thin_tail check says so.")
+MISS = pytest.mark.xfail(strict=True, reason="HC2 covers under 90% here, and the thin_tail check says so.")
 
 
 @pytest.mark.parametrize(
