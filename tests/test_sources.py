@@ -512,3 +512,17 @@ def test_a_policy_function_sees_the_types_that_pandas_loads(frame, tmp_path, sou
     options = {"policy": policy, "treatment": "arm", "outcome": "y"}
     found = cf.scan({"file": path, "arrow": table, "polars": pl.from_arrow(table)}[source])
     assert_same(found.policy_value(**options), pd.read_parquet(path).causal.policy_value(**options))
+
+
+def test_folders_are_read_in_the_order_that_pandas_loads_them(frame, tmp_path):
+    frame["region"] = np.resize(["north", "north-east", "north.2"], len(frame))
+    frame.to_parquet(tmp_path, partition_cols=["region"], index=False)
+    options = {"treatment": "arm", "covariates": "age"}
+    assert_allclose(cf.scan(tmp_path).weights(**options), pd.read_parquet(tmp_path).causal.weights(**options))
+
+
+@pytest.mark.parametrize("arms", [(date(2026, 2, 1), date(2026, 1, 1)), (Decimal("0.30"), Decimal("0.10"))])
+def test_a_date_or_decimal_names_the_control_in_files_too(frame, tmp_path, arms):
+    expected = frame.causal.ate(**EFFECT).estimate
+    frame.assign(arm=frame["arm"].map(dict(enumerate(arms)))).to_parquet(path := tmp_path / "one.parquet")
+    assert cf.scan(path).ate(**EFFECT, control=arms[0]).estimate == pytest.approx(expected, rel=1e-9)

@@ -1,5 +1,7 @@
 """The arms of a treatment, and which of them is the control."""
 
+from datetime import date
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,8 @@ def arm_coder(source: Source, treatment: Name, control: Any) -> Coder:
         )
     if control is None or control is ANY:
         control = _default_control(labels, coder, needed=control is None)
+    if control not in labels and isinstance(control, date | Decimal):  # Arrow's come as times and floats.
+        control = pd.Timestamp(control) if isinstance(control, date) else float(control)
     if control not in labels:
         raise DataError(
             f"control={control!r} is not a value of {treatment!r}, which has {listed(labels, 12)}."

@@ -28,7 +28,7 @@ def parquet_files(source: Any) -> list[str]:
         path = Path(source).expanduser()
         matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))
         shown = (match for match in matches if not any(map(_is_marker, set(match.parts) - set(path.parts))))
-        found = [file.as_posix() for file in sorted(chain.from_iterable(map(_files_under, shown)))]
+        found = sorted(file.as_posix() for file in chain.from_iterable(map(_files_under, shown)))
     if not found:
         raise DataError(f"There is no Parquet file at {os.fspath(source)!r}.")
     return list({os.path.abspath(file): file for file in found}.values())
