@@ -32,3 +32,9 @@ class Largest:
 
     def __add__(self, other: "Largest") -> "Largest":
         return Largest(np.fmax(self.value, other.value))
+
+
+def sums_by(codes: Array, values: Array, size: int) -> Array:
+    """Return the sums (r, size) of each row of ``values`` within each code."""
+    codes = codes.astype(np.intp, copy=False)
+    return np.array([np.bincount(codes, row, size) for row in values]).reshape(len(values), size)

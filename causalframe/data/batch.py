@@ -1,6 +1,6 @@
 """A block of rows as estimators see it, and the names that go with its arrays."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -72,6 +72,12 @@ class Batch:
         chosen = np.flatnonzero(rows) if rows.dtype == bool else rows
         positions = chosen + self.positions.start if isinstance(self.positions, slice) else self.rows[chosen]
         return self._each(lambda values: _gather(values, chosen), positions)
+
+    def with_factors(self, lines: Sequence[Array], size: int) -> "Batch":
+        """Append factors that each have ``size`` levels."""
+        return replace(
+            self, factors=np.vstack([self.factors, *lines]), sizes=self.sizes + (size,) * len(lines)
+        )
 
     def complete(self, outcomes: Array) -> "Batch":
         """Keep these outcomes, which are missing in the same rows, and the rows that have them."""

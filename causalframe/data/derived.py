@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -80,14 +80,12 @@ class _Derived(Source):
         stored = [name for name in names if name not in self.peeked]
         if len(stored) == len(names):
             return stored, work
-        compute, loaded, inputs = self.compute, self.source.loaded, self.inputs
-
-        def computed(columns: Mapping[Name, Raw]) -> Any:
-            return compute(loaded({name: columns[name] for name in inputs}))
-
-        return list(dict.fromkeys(stored + self.inputs)), partial(_extend, computed, work)
+        extend = partial(_extend, self.source, self.compute, self.inputs, work)
+        return list(dict.fromkeys(stored + self.inputs)), extend
 
 
-def _extend(compute: Callable[[Mapping[Name, Raw]], Any], work: Callable[[Chunk], M], chunk: Chunk) -> M:
-    added = {name: raw(new) for name, new in compute(chunk.columns).items()}
-    return work(Chunk(chunk.rows, {**chunk.columns, **added}))
+def _extend(
+    source: Source, compute: Compute, inputs: list[Name], work: Callable[[Chunk], M], chunk: Chunk
+) -> M:
+    columns = compute(source.loaded({name: chunk.columns[name] for name in inputs}))
+    return work(Chunk(chunk.rows, {**chunk.columns, **{name: raw(new) for name, new in columns.items()}}))

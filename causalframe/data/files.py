@@ -121,7 +121,7 @@ class DatasetSource(ArrowSource):
         return self._joined((table for piece in self.pieces for table in self._tables(piece, [name])), name)
 
     def _joined(self, tables: Iterable[pa.Table], name: Name) -> pa.ChunkedArray:
-        kind = self.schema.field(name).type
+        kind = self.arrow_type(name)
         return pa.chunked_array([part.cast(kind) for table in tables for part in table[name].chunks], kind)
 
     def coder(self, name: Name, sort: bool = True) -> Coder:
@@ -160,7 +160,7 @@ class DatasetSource(ArrowSource):
     def _tables(self, piece: Piece, names: Sequence[Name]) -> Iterator[pa.Table]:
         """Yield a piece a block at a time, so that each is still in the cache when it is summed."""
         size, coded, held, rows = block_rows(max(len(names), _WIDE)), self._coded(piece, names), [], 0
-        if coded or any(pa.types.is_dictionary(self.schema.field(name).type) for name in names):
+        if coded or any(pa.types.is_dictionary(self.arrow_type(name)) for name in names):
             size = min(piece.stored, 1 << 20)  # Arrow builds a dictionary anew for each batch.
         with self._unchanged(piece.fragment):
             for batch in self._batches(piece, names, size, coded):
@@ -200,11 +200,10 @@ class DatasetSource(ArrowSource):
             ]
 
     def _counted(self, fragment: Any, stored: int) -> Piece:
-        piece = Piece(fragment, stored, stored)
         if self.filter is None:
-            return piece
+            return Piece(fragment, stored, stored)
         # Arrow's count_rows can answer for the whole file when it is asked about some row groups.
-        return piece._replace(rows=self._scanner(fragment, [], _PIECE).to_table().num_rows)
+        return Piece(fragment, self._scanner(fragment, [], _PIECE).to_table().num_rows, stored)
 
     def _agreed(self, dataset: ds.Dataset, fragments: list[Any]) -> tuple[pa.Schema, dict[Name, str]]:
         """Return the columns on which all files agree, and for each other one what is wrong."""

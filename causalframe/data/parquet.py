@@ -96,7 +96,7 @@ class ParquetSource(DatasetSource):
                 sum(chunk.total_uncompressed_size for chunk in chunks) < 1.5 * piece.stored + 16_000
             )
 
-        return [name for name in text if is_text(self.schema.field(name).type) and repetitive(name)]
+        return [name for name in text if is_text(self.arrow_type(name)) and repetitive(name)]
 
     def _batches(
         self, piece: Piece, names: Sequence[Name], rows: int, coded: Sequence[Name] = ()

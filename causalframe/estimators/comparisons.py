@@ -15,7 +15,7 @@ from ..data.sample import Sample
 from ..inference.covariance import Covariance
 from .experiment import dominance, few_clusters
 from .fit import Estimates
-from .rare import thin_tails, with_unseen_variance
+from .rare import arm_moments, thin_tails, with_unseen_variance
 from .scales import (
     ROUNDING,
     Reporting,
@@ -44,7 +44,8 @@ def comparisons(
     """Return a row for each metric, treated arm and ``present`` segment."""
     layout, scale = sample.layout, asked.scale
     dose, n_arms = layout.treatment is None, max(2, len(layout.arms))
-    found, checks = with_unseen_variance(found, n_arms)
+    moments = arm_moments(found, n_arms)
+    found, checks = with_unseen_variance(found, moments)
     segments = np.flatnonzero(present)
     metric, arm, place = np.indices((len(metrics), n_arms - 1, len(segments))).reshape(3, -1)
     segment, own = segments[place], outcome_columns(metrics)[metric]
@@ -89,8 +90,9 @@ def comparisons(
     if flat.any():
         checks.append(_flat(flat, (scale == "relative") & (effects.estimate == -1), name))
     usable = np.flatnonzero(~np.isnan(dof) & ~flat)
+    places = tuple(index[usable] for index in at)
     if not dose:
-        checks += thin_tails(sample, found, tuple(index[usable] for index in at), lambda r: name(usable[r]))
+        checks += thin_tails(sample, found, moments, places, lambda row: name(usable[row]))
     if layout.cluster and len(usable):
         checks.append(few_clusters(layout, int(units[usable].min()), found.vcov))
     if found.peak is not None and len(usable):
@@ -98,7 +100,6 @@ def comparisons(
         if scale != "difference" or (own[:, 0] != own[:, 1]).any():
             variances = found.covariance.combine(plain.places, plain.slopes).variances()
         share = np.minimum(found.peak[at][usable] / np.maximum(variances[usable], 1e-300), 1.0)
-        places = tuple(index[usable] for index in at)
         checks.append(
             dominance(
                 share,

@@ -45,6 +45,7 @@ class Fit:
     plots: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # As in ``Effects``.
     extras: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # As in ``Effects``.
     refit: Callable[[Sample], Array] | None = None  # A quicker way to the values of a resample.
+    most_dof: Array | float = np.inf  # With scores: a cap for each value, where few units carry its variance.
 
 
 def by_row(rows: Batch, values: Array) -> Callable[[Batch], Array]:

@@ -150,7 +150,7 @@ def read_log(sample: Sample, options: Propensity, eligible: PerArm, seed: int, s
 
     def flagged(rows: Batch) -> Batch:
         flags = [(rows.extra[role] > 0).astype(np.int32) for role in varying]
-        return replace(rows, factors=np.vstack([rows.factors, *flags]), sizes=rows.sizes + (2,) * len(flags))
+        return rows.with_factors(flags, 2)
 
     widened = sample
     if varying:

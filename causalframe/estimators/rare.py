@@ -17,7 +17,7 @@ _FEW = 8  # With fewer events than this, a mean is too skewed for its interval.
 _UNEVEN = 3  # Skew no longer cancels once an arm is this many times the other.
 
 
-def _moments(found: Estimates, n_arms: int) -> Array:
+def arm_moments(found: Estimates, n_arms: int) -> Array:
     """Return the outcomes' means and variances by (segment, outcome, arm), where a regression kept them."""
     shape = found.values.shape[:2]
     moments = np.full((2, *shape, n_arms), np.nan)
@@ -28,13 +28,13 @@ def _moments(found: Estimates, n_arms: int) -> Array:
     return moments
 
 
-def with_unseen_variance(found: Estimates, n_arms: int) -> tuple[Estimates, list[Check]]:
+def with_unseen_variance(found: Estimates, moments: Array) -> tuple[Estimates, list[Check]]:
     """Give a comparison its variance under no effect, where the smaller arm alone is constant.
 
     That arm's own variance is zero, so the usual error is the larger arm's, and far too small. Under no
     effect the variance is larger by the ratio of their sizes, as in the score test of two proportions.
     """
-    flat = _moments(found, n_arms)[1] == 0
+    flat, n_arms = moments[1] == 0, moments.shape[3]
     segment, outcome, arm = np.nonzero(flat[..., 1:] != flat[..., :1])
     if found.vcov == "iid" or not len(arm):
         return found, []
@@ -59,7 +59,7 @@ def with_unseen_variance(found: Estimates, n_arms: int) -> tuple[Estimates, list
 
 
 def thin_tails(
-    sample: Sample, found: Estimates, at: tuple[Array, ...], name: Callable[[int], str]
+    sample: Sample, found: Estimates, moments: Array, at: tuple[Array, ...], name: Callable[[int], str]
 ) -> list[Check]:
     """Warn where a much smaller arm has too few rows to show the tail of an outcome that is never negative.
 
@@ -69,7 +69,7 @@ def thin_tails(
     (segment, outcome, arm), layout = at, sample.layout
     treated, control = found.counts[at], found.counts[segment, outcome, 0]
     small, large = np.minimum(treated, control), np.maximum(treated, control)
-    mean, variance = _moments(found, len(layout.arms))[:, segment, outcome, arm * (treated > control)]
+    mean, variance = moments[:, segment, outcome, arm * (treated > control)]
     thin = (large >= _UNEVEN * small) & (mean > 0) & (small * mean**2 < _FEW * variance)
     thin &= (variance > 4 * mean**2) & (not sample.source.summary)  # A summary has no values to peek at.
     for own in np.unique(outcome[thin]):

@@ -1,7 +1,7 @@
 """One covariance across all the fits of an analysis."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,13 +19,6 @@ from ..inference.totals import Totals, cluster_totals
 from ..linear.gram import outer_sum
 from .fit import Estimates, Fit, Resampler
 from .parts import Part, attempt
-
-
-@dataclass(frozen=True, eq=False)
-class ConcentratedFit(Fit):
-    """A fit whose variance may rest on a few of its rows or clusters, which caps its degrees of freedom."""
-
-    most_dof: Array | float = np.inf  # Shaped like the values.
 
 
 def with_uncertainty(
@@ -73,9 +66,8 @@ def _widened(joined: Estimates, parts: list[Part]) -> Estimates:
     """Allow for what the fits say that their spread cannot show: a bias, or a noisy variance."""
     dof = joined.dof.reshape(len(joined.dof), -1).copy()
     for part in parts:
-        if isinstance(part.fit, ConcentratedFit):
-            at = part.segment, part.slots
-            dof[at] = np.minimum(dof[at], np.ravel(part.fit.most_dof))
+        at = part.segment, part.slots
+        dof[at] = np.minimum(dof[at], np.ravel(part.fit.most_dof))
     joined = replace(joined, dof=dof.reshape(joined.dof.shape))
     biased = [(part, bias) for part in parts if (bias := part.fit.bias) is not None and bias.any()]
     if not biased:

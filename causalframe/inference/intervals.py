@@ -44,7 +44,7 @@ def wald(
             low, high, p_value = wald(np.log(estimate), std_error / estimate, dof, level, alternative)
             return np.exp(low), np.exp(high), p_value
         statistic = np.where((estimate == 0) & (std_error == 0), 0.0, estimate / std_error)
-    margin = std_error * _critical(dof, level, alternative)
+    margin = std_error * critical_value(dof, level, alternative)
     return _sided(estimate - margin, estimate + margin, statistic, dof, alternative)
 
 
@@ -56,7 +56,7 @@ def fieller(
     ``moments`` are the quotient's variance by the delta method, its covariance with the denominator's
     relative error, and the variance of that. Where the denominator could be zero, an end is infinite.
     """
-    (own, shared, below), critical = moments, _critical(dof, level, alternative)
+    (own, shared, below), critical = moments, critical_value(dof, level, alternative)
     with np.errstate(all="ignore"):
         root = np.sqrt(own - critical**2 * (own * below - shared**2))
         known = np.where(np.isnan(estimate + critical), np.nan, 1.0)
@@ -69,7 +69,8 @@ def fieller(
     return _sided(estimate - down, estimate + up, statistic, dof, alternative)
 
 
-def _critical(dof: Array, level: float, alternative: str) -> Array:
+def critical_value(dof: Array | float, level: float, alternative: str) -> Array:
+    """Return how many standard errors an interval reaches."""
     return t_quantile(dof, (1 + level) / 2 if alternative == "two-sided" else level)
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.arrays import Array, frozen
-from ...core.sums import Largest
+from ...core.sums import Largest, sums_by
 from ...data.sample import Sample
 from ...linear.glm import weighted
 from ...linear.penalised import Ridge, choose_penalty
-from .columns import Columns, sums_by
+from .columns import Columns
 from .model import Model, over_tiles
 from .support import Coverage, cover
 

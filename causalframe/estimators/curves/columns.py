@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.arrays import Array, frozen
+from ...core.sums import sums_by
 from ...data.batch import Batch
 
 ZEROS, ONES = 0, 1  # The first distinct columns.
@@ -90,9 +91,3 @@ class Columns:
             for others, other in self.wide[:-1][:count]:
                 np.add.at(out[levels, others], (codes, other), 1.0 if weights is None else weights)
         return out
-
-
-def sums_by(codes: Array, values: Array, size: int) -> Array:
-    """Return the sums (r, size) of each row of ``values`` within each code."""
-    codes = codes.astype(np.intp)
-    return np.array([np.bincount(codes, row, size) for row in values])

@@ -6,8 +6,9 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...core.errors import DataError
+from ...core.sums import sums_by
 from .blocks import Blocks
-from .cohorts import Clusters, ratio, sum_by
+from .cohorts import Clusters, ratio
 from .study import Scored, Study
 
 SMALL = 5  # A cohort with fewer effective clusters borrows its variance.
@@ -53,7 +54,7 @@ class Residuals(NamedTuple):
         squares = ratio((self.moves**2).sum(axis=0), periods), self.level**2
         sums = np.array([used, periods > 1, copies, *(copies * own for own in squares)])
         sizes, place = np.unique(self.clusters.size[used], return_inverse=True)
-        return np.vstack([sizes, sum_by(place, sums[:, used], len(sizes))])
+        return np.vstack([sizes, sums_by(place, sums[:, used], len(sizes))])
 
 
 class Energy(NamedTuple):

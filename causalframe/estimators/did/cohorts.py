@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.arrays import Array
+from ...core.sums import sums_by
 from ...core.threads import lazy
 
 
@@ -101,7 +102,7 @@ class Cohort:
 
     def by_cluster(self, values: Array) -> Array:
         """Sum (k, units) to (k, clusters)."""
-        return values if self.cluster is None else sum_by(self.clusters[1], values, len(self.clusters[0]))
+        return values if self.cluster is None else sums_by(self.clusters[1], values, len(self.clusters[0]))
 
     def by_period_and_cluster(self, values: Array) -> Array:
         """Sum the rows' values to (periods, clusters)."""
@@ -133,11 +134,6 @@ class Tally(NamedTuple):
     width: int  # The units or stand-ins, those without weight too.
     uneven: int  # Blocks in which a weight changes, or a row is absent.
     spread: tuple[Array, float, int]  # See ``Clusters.spread``. Wrong if a cluster spans blocks.
-
-
-def sum_by(place: Array, values: Array, count: int) -> Array:
-    """Sum (k, n) to (k, count)."""
-    return np.array([np.bincount(place, row, count) for row in values]).reshape(len(values), count)
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

@@ -12,10 +12,11 @@ from ...core.arrays import Array
 from ...core.checks import Check
 from ...core.limits import require_memory
 from ...core.spec import Name
+from ...core.sums import sums_by
 from ...data.timeline import NEVER
 from ...linear.design import Design
 from .blocks import Blocks
-from .cohorts import Clusters, Cohort, Tally, ratio, sum_by
+from .cohorts import Clusters, Cohort, Tally, ratio
 
 
 class Scored(NamedTuple):
@@ -145,7 +146,7 @@ class _Parts:
         weight = np.hstack([np.broadcast_to(own, (periods, own.shape[1])) for own in weights])
         codes, place = np.unique(np.concatenate(labels), return_inverse=True)
         return Clusters(
-            sum_by(place, weight, len(codes)), 1.0, codes, sum_by(place, np.hstack(values), len(codes))
+            sums_by(place, weight, len(codes)), 1.0, codes, sums_by(place, np.hstack(values), len(codes))
         )
 
 

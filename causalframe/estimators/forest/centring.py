@@ -152,8 +152,7 @@ def _with_segments(sample: Sample) -> Sample:
         return sample
 
     def widened(rows: Batch) -> Batch:
-        factors = np.vstack([rows.factors, np.asarray(rows.segment)])
-        return replace(rows, factors=factors, sizes=(*rows.sizes, layout.n_segments))
+        return rows.with_factors([np.asarray(rows.segment)], layout.n_segments)
 
     labels = pd.Index(map(layout.segment_name, range(layout.n_segments)))
     return sample.map(

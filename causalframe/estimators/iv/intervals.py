@@ -4,7 +4,7 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...inference.anderson_rubin import WEAK, AndersonRubin
-from ...inference.intervals import t_quantile, t_tail, wald
+from ...inference.intervals import critical_value, t_tail, wald
 
 # One tail of Wald's 95% interval takes the whole 5% once its critical value is short by their gap.
 _TWO_TAILED, _ONE_TAILED = 1.96, 1.645
@@ -51,7 +51,7 @@ def _skewed_wald(
         opposite = {"greater": "less", "less": "greater"}.get(alternative, alternative)
         low, high, p_value = _skewed_wald(-estimate, error, dof, -skew, spare, level, opposite)
         return np.array([-high, -low, p_value])
-    x = t_quantile(dof, (1 + level) / 2 if alternative == "two-sided" else level)
+    x = critical_value(dof, level, alternative)
     low = -np.inf if alternative == "less" else estimate - error * (x + skew * (x.clip(0) ** 2 + spare))
     high = np.inf if alternative == "greater" else estimate + error * x
     centred = estimate / error - skew * spare

@@ -108,7 +108,7 @@ def _view(outcomes: Array | None, n_segments: int, batch: Batch) -> Batch:
     batch = batch if outcomes is None else batch.complete(outcomes)
     if not n_segments or batch.segment is None:
         return batch
-    return replace(batch, factors=np.vstack([batch.factors, batch.segment]), sizes=(*batch.sizes, n_segments))
+    return batch.with_factors([batch.segment], n_segments)
 
 
 def first_pass(sample: Sample, dose: bool, pooled: bool) -> tuple[list[Plan], list[Moments]]:

@@ -154,7 +154,7 @@ class History:
     ) -> Choice:
         """Fit ``rows.arm`` by logistic regression on the covariates, the past and the last treatment."""
         layout, x = self.sample.layout, np.vstack([rows.x, *past.values()])
-        rows = replace(rows, x=x, factors=np.vstack([rows.factors, last]), sizes=(*rows.sizes, 2))
+        rows = replace(rows, x=x).with_factors([last], 2)
         held = self.sample.holding(
             rows,
             x=[*layout.x, *past],

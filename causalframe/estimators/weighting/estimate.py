@@ -16,7 +16,6 @@ from ...data.batch import Batch, Layout
 from ...data.sample import Sample
 from ..crossfit import FOLDS
 from ..fit import Fit, by_row
-from ..uncertainty import ConcentratedFit
 from .diagnostics import diagnose, redundancy
 from .equations import Equations, Gradients, target_arms
 from .outcomes import built_in_outcomes, learned_outcomes
@@ -98,7 +97,7 @@ def estimate(plan: Plan, sample: Sample, spec: Spec) -> Fit:
     )
 
 
-def _estimate(plan: Plan, sample: Sample, spec: Spec) -> ConcentratedFit:
+def _estimate(plan: Plan, sample: Sample, spec: Spec) -> Fit:
     estimand, folds = spec.estimand or "ate", plan.folds or FOLDS
     target = target_arms(estimand, len(sample.layout.arms))
     kept, assignment = fit_propensity(
@@ -119,7 +118,7 @@ def _estimate(plan: Plan, sample: Sample, spec: Spec) -> ConcentratedFit:
     eventless = kept.census.y.binary[:, None] & (np.abs(means) < 1e-9)  # A logit only approaches zero.
     means = np.where(eventless, 0.0, means)
     if found is None:
-        return ConcentratedFit(means)
+        return Fit(means)
     checks += [] if grams is None else redundancy(kept.layout, grams.sum(axis=0))
     if not plan.augmented and (plan.outcome_model is not None or (plan.learns and not plan.regresses)):
         checks.append(_PLUG_IN)
@@ -143,7 +142,7 @@ def _estimate(plan: Plan, sample: Sample, spec: Spec) -> ConcentratedFit:
     elif assignment.trimmed:
         scores = _on_all_rows(scores, kept, sample, means.shape)
     sizes, from_scratch = kept.census.counts.sum(axis=0), plan.learns or plan.folds or plan.propensity.trim
-    return ConcentratedFit(
+    return Fit(
         means,
         scores,
         bias=bias,
